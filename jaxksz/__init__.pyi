@@ -1,0 +1,13 @@
+from .physics.cosmology import Cosmology as Cosmology
+from .physics.cosmology import planck18 as planck18
+from .physics.electrons import AbstractElectrons as AbstractElectrons
+from .physics.electrons import GorceElectrons as GorceElectrons
+from .physics.electrons import TabulatedElectrons as TabulatedElectrons
+from .physics.histories import AbstractHistory as AbstractHistory
+from .physics.histories import PowerLawHistory as PowerLawHistory
+from .physics.histories import TabulatedHistory as TabulatedHistory
+from .physics.histories import TanhHistory as TanhHistory
+from .physics.ksz import Spectrum as Spectrum
+from .physics.ksz import ksz_spectrum as ksz_spectrum
+from .physics.optical_depth import electron_fraction as electron_fraction
+from .physics.optical_depth import optical_depth as optical_depth

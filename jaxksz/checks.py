@@ -1,0 +1,99 @@
+"""Input checks that raise on concrete values and turn traced results into NaN."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .errors import InputError
+
+Tree = TypeVar("Tree")
+
+
+class Rule(NamedTuple):
+    """A condition on the inputs, elementwise, and what to say when it fails.
+
+    `message` is formatted with the first offending element of each of `values`.
+    """
+
+    holds: Any
+    message: str
+    values: tuple[Any, ...] = ()
+
+
+def as_floats(value: Any) -> Any:
+    """Numbers and lists as NumPy floats, so that every spelling shares one compilation."""
+    if isinstance(value, jax.Array):
+        return value if jnp.issubdtype(value.dtype, jnp.floating) else value.astype(float)
+    try:
+        return np.asarray(value, dtype=float)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(value, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"expected numbers: {error}") from None
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def on_host(value: Any) -> Any:
+    """A concrete array in NumPy, where checking it compiles nothing. Tracers pass through."""
+    return value if is_traced(value) else np.asarray(value)
+
+
+def within(name: str, value: Any, low: float, high: float, why: str = "") -> Rule:
+    value = on_host(value)
+    message = f"{name} = {{:g}} is outside {why or 'the range'}, {low:g} to {high:g}"
+    return Rule((value >= low) & (value <= high), message, (value,))
+
+
+def positive(name: str, value: Any) -> Rule:
+    value = on_host(value)
+    holds = (value > 0) & (value < np.inf)
+    return Rule(holds, f"{name} must be positive and finite, not {{:g}}", (value,))
+
+
+def finite(name: str, value: Any) -> Rule:
+    value = on_host(value)
+    return Rule(abs(value) < np.inf, f"{name} must be finite, not {{:g}}", (value,))
+
+
+def enforce(rules: Iterable[Rule]) -> None:
+    """Raise for the first concrete rule that fails. Traced ones are left to `poison`."""
+    for holds, message, values in rules:
+        if is_traced(holds) or np.asarray(holds).all():
+            continue
+        first = np.argmin(holds)
+        offenders = [
+            np.nan if is_traced(value) else np.broadcast_to(value, np.shape(holds)).flat[first]
+            for value in values
+        ]
+        raise InputError(message.format(*offenders))
+
+
+def all_hold(rules: Iterable[Rule]) -> jax.Array:
+    valid = jnp.asarray(True)
+    for rule in rules:
+        valid &= jnp.all(rule.holds)
+    return valid
+
+
+def poison(tree: Tree, valid: Any) -> Tree:
+    """NaN wherever not `valid`. It multiplies, so that gradients are NaN there too."""
+    factor = jnp.where(valid, 1.0, jnp.nan)
+    return jax.tree.map(lambda leaf: leaf * factor, tree)
+
+
+def explain_nan(result: Any, rules: Callable[[], Iterable[Rule]]) -> None:
+    """Raise the reason for a concrete NaN result. `rules` costs nothing on valid calls."""
+    if not is_traced(result) and np.isnan(result).any():
+        enforce(rules())
+
+
+def require_scalars(owner: Any, *names: str) -> None:
+    for name in names:
+        if np.ndim(getattr(owner, name)):
+            raise InputError(f"{name} must be one number; use jax.vmap for many")

@@ -1,0 +1,1 @@
+"""The ensemble emulator, its training and its error model."""

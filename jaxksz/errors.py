@@ -1,0 +1,9 @@
+"""The library's exception and warning."""
+
+
+class InputError(ValueError):
+    """An argument or a file that cannot be used. The message is one line and names the cause."""
+
+
+class FitWarning(UserWarning):
+    """A fit has not converged, or its model cannot describe the data."""

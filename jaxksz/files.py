@@ -1,0 +1,90 @@
+"""Versioned HDF5 files, written atomically, and the bundled data."""
+
+import json
+import math
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from .errors import InputError
+
+DATA = Path(__file__).parent / "data"
+FORMAT_VERSIONS = {"table": 1, "catalogue": 1, "emulator": 1, "posterior": 1}
+MAX_BYTES = 2**31
+
+PathLike = str | os.PathLike[str]
+Arrays = dict[str, np.ndarray]
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` only if the block succeeds."""
+    path = Path(path)
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
+    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write(path: PathLike, kind: str, arrays: Mapping[str, Any], metadata: Any) -> None:
+    # The 1.10 layout checksums its own headers, fixed-length strings included.
+    with replacing(path) as scratch, h5py.File(scratch, "w", libver=("v110", "v110")) as file:
+        file.attrs["format"] = np.bytes_(f"jaxksz-{kind}")
+        file.attrs["format_version"] = FORMAT_VERSIONS[kind]
+        file.attrs["metadata"] = np.bytes_(json.dumps(metadata))
+        for name, array in arrays.items():
+            file.create_dataset(name, data=np.asarray(array), fletcher32=True)
+
+
+@contextmanager
+def reading(path: PathLike, kind: str) -> Iterator[tuple[Arrays, Any]]:
+    """A file's arrays and metadata. Failures in the block are reported as damage to the file."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such file")
+    try:
+        with h5py.File(path, "r") as file:
+            _check_format(file, kind)
+            if sum(math.prod(item.shape) * item.dtype.itemsize for item in file.values()) > MAX_BYTES:
+                raise InputError(f"its arrays are larger than the limit of {MAX_BYTES >> 30} GiB")
+            contents = {name: item[()] for name, item in file.items()}
+            metadata = json.loads(file.attrs["metadata"])
+        yield contents, metadata
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{path} is damaged, or is not a jaxksz {kind} file ({cause})") from None
+
+
+def _check_format(file: h5py.File, kind: str) -> None:
+    found = np.asarray(file.attrs["format"]).astype(str).item()
+    if found != f"jaxksz-{kind}":
+        raise InputError(f"its format is {found!r}, not 'jaxksz-{kind}'")
+    version = int(file.attrs["format_version"])
+    if version > FORMAT_VERSIONS[kind]:
+        raise InputError(
+            f"format version {version} is newer than this jaxksz reads"
+            f" ({FORMAT_VERSIONS[kind]}): upgrade jaxksz"
+        )
+    if version < 1:
+        raise ValueError(f"format version {version}")
+
+
+def bundled_table(name: str) -> Arrays:
+    with reading(DATA / f"{name}.h5", "table") as (arrays, _):
+        return arrays
+
+
+def bundled_figures(name: str) -> np.ndarray:
+    """A CSV file of published figures, as a record array. Its first line is the credit."""
+    return np.genfromtxt(DATA / f"{name}.csv", delimiter=",", skip_header=1, names=True)

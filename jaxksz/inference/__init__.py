@@ -1,0 +1,1 @@
+"""Priors, the likelihood, the sampler and posterior summaries."""

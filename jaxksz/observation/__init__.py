@@ -1,0 +1,1 @@
+"""Surveys, noise, late-time templates and band powers."""

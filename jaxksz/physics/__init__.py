@@ -1,0 +1,1 @@
+"""Cosmology, ionisation histories, electron spectra, the kSZ integral and the source model."""

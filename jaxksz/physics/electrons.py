@@ -1,0 +1,162 @@
+"""Power spectra of the free electrons' overdensity, P_ee(k, z)."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import interpax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from ..checks import (
+    Rule,
+    all_hold,
+    as_floats,
+    enforce,
+    on_host,
+    poison,
+    positive,
+    require_scalars,
+    within,
+)
+from ..errors import InputError
+from .cosmology import K_MAX, K_MIN, Cosmology
+from .histories import LARGEST_FIRST_FRACTION, NEGLIGIBLE, AbstractHistory, sorted_by
+from .numerics import namespace
+
+NO_POWER = 1e-20  # stands in for zero under roots and logarithms
+
+
+class AbstractElectrons(eqx.Module):
+    """Subclass this for an electron spectrum of your own, with `power`."""
+
+    @abc.abstractmethod
+    def power(
+        self,
+        k: Float[ArrayLike, " k"],
+        z: Float[ArrayLike, " z"],
+        x_hii: Float[ArrayLike, " z"],
+        cosmology: Cosmology,
+    ) -> Float[Array, "z k"]:
+        """P_ee in Mpc^3, at wavenumbers in 1/Mpc and at redshifts whose ionisation is `x_hii`."""
+
+    def rules(self) -> list[Rule]:
+        """What valid parameters satisfy."""
+        return []
+
+    def coverage(self, ell: Any, k: Any, history: AbstractHistory, z_end: Any) -> list[Rule]:
+        """What must hold for the patchy era to be described at `ell`, which probe `k` at z_end."""
+        return []
+
+    def __check_init__(self) -> None:
+        enforce(self.rules())
+
+
+def ionised_gas_power(k: Any, z: Any, cosmology: Cosmology) -> Array:
+    """P_nl [exp(-k/9.4) + 1 / (1 + (k/18.8)^2)] / 2: pressure smooths the gas (Shaw et al. 2012)."""
+    smoothing = (namespace(k).exp(-k / 9.4) + 1 / (1 + (k / 18.8) ** 2)) / 2
+    return cosmology.nonlinear_power(k, z) * smoothing
+
+
+class GorceElectrons(AbstractElectrons):
+    """Bubbles plus ionised gas (Gorce et al. 2020), with x = x_HII and y = (1 + f_He) x:
+
+        P_ee = (1 - x) alpha0 y^-0.2 / (1 + y (k / kappa)^3) + x P_gas
+
+    alpha0 is in Mpc^3 and `kappa` in 1/Mpc.
+    """
+
+    log10_alpha0: Any = eqx.field(converter=as_floats)
+    kappa: Any = eqx.field(converter=as_floats)
+
+    def rules(self) -> list[Rule]:
+        return [
+            within("log10_alpha0", self.log10_alpha0, -10, 10),
+            within("kappa", self.kappa, 0.005, 3),
+        ]
+
+    def power(self, k: Any, z: Any, x_hii: Any, cosmology: Cosmology) -> Array:
+        require_scalars(self, "log10_alpha0", "kappa")
+        k, x = as_floats(k), jnp.asarray(as_floats(x_hii))[:, None]
+        y = (1 + cosmology.helium_fraction) * jnp.maximum(x, NEGLIGIBLE**2)
+        amplitude = (1 - x) * jnp.exp(jnp.log(10.0) * self.log10_alpha0 - 0.2 * jnp.log(y))
+        amplitude = poison(amplitude, all_hold(self.rules()))
+        bubbles = amplitude / (1 + y / self.kappa**3 * k**3)
+        return bubbles + x * ionised_gas_power(k, z, cosmology)
+
+
+class TabulatedElectrons(AbstractElectrons):
+    """P_ee on a grid, as from a simulation: `p_ee` has shape (z, k), each axis in any order.
+
+    Past either end in k, the bias to the gas stays at its last value, so that a noisy last bin
+    sets a level and never a slope. Below the lowest z the electrons follow the ionised gas.
+    The kSZ integral refuses multipoles that probe scales past the ends, unless `extrapolate`.
+    """
+
+    k: Float[ArrayLike, "*batch k"]
+    z: Float[ArrayLike, "*batch z"]
+    p_ee: Float[ArrayLike, "*batch z k"]
+    extrapolate: bool = eqx.field(static=True)
+
+    def __init__(self, k: Any, z: Any, p_ee: Any, *, extrapolate: bool = False) -> None:
+        k, z, p_ee = (on_host(as_floats(array)) for array in (k, z, p_ee))
+        if k.ndim != 1 or z.ndim != 1 or p_ee.shape != (z.size, k.size) or min(p_ee.shape) < 2:
+            raise InputError(
+                f"p_ee must have shape (z, k) = ({z.size}, {k.size}), at least 2 by 2,"
+                f" not {p_ee.shape}"
+            )
+        self.k, by_k = sorted_by(k, p_ee.T)
+        self.z, self.p_ee = sorted_by(z, by_k.T)
+        self.extrapolate = extrapolate
+
+    def rules(self) -> list[Rule]:
+        k, z = on_host(self.k), on_host(self.z)
+        return [
+            within("k", k, K_MIN, K_MAX),
+            positive("1 + z", 1 + z),
+            within("p_ee", self.p_ee, 0, 1e15),
+            Rule(k[..., 1:] > k[..., :-1], "k = {:g} is repeated", (k[..., 1:],)),
+            Rule(z[..., 1:] > z[..., :-1], "z = {:g} is repeated", (z[..., 1:],)),
+        ]
+
+    def coverage(self, ell: Any, k: Any, history: AbstractHistory, z_end: Any) -> list[Rule]:
+        table_k, table_z = jnp.asarray(self.k), jnp.asarray(self.z)
+        first = history.x_hii(table_z[-1])
+        rules = [
+            Rule(
+                table_z[0] <= z_end + 1e-3,
+                "P_ee stops at z = {:g}, before the patchy era ends at z = {:g}",
+                (table_z[0], z_end),
+            ),
+            Rule(
+                first <= LARGEST_FIRST_FRACTION,
+                f"P_ee starts at z = {{:g}}, where x_HII = {{:g}} is above {LARGEST_FIRST_FRACTION}",
+                (table_z[-1], first),
+            ),
+        ]
+        if not self.extrapolate:
+            # The end bins reach half a step past their centres.
+            low = table_k[0] * jnp.sqrt(table_k[0] / table_k[1])
+            high = table_k[-1] * jnp.sqrt(table_k[-1] / table_k[-2])
+            message = (
+                "ell = {:g} probes k = {:.3g}/Mpc, outside P_ee's bins, {:.3g} to {:.3g}/Mpc;"
+                " TabulatedElectrons(..., extrapolate=True) allows it"
+            )
+            rules.append(Rule((k >= low) & (k <= high), message, (ell, k, low, high)))
+        return rules
+
+    def power(self, k: Any, z: Any, x_hii: Any, cosmology: Cosmology) -> Array:
+        k, z = jnp.asarray(as_floats(k)), jnp.asarray(as_floats(z))
+        table_k, table_z = jnp.asarray(self.k), jnp.asarray(self.z)
+        k_inside = jnp.clip(k, table_k[0], table_k[-1])
+        z_inside = jnp.clip(z, table_z[0], table_z[-1])
+        ln_power = jnp.log(jnp.maximum(self.p_ee, NO_POWER))
+        ln_power = _monotone_cubic(z_inside, table_z, ln_power)
+        ln_power = _monotone_cubic(jnp.log(k_inside), jnp.log(table_k), ln_power.T).T
+        bias_squared = jnp.exp(ln_power) / ionised_gas_power(k_inside, z, cosmology)
+        bias_squared = jnp.where((z < table_z[0])[:, None], 1, bias_squared)
+        return poison(bias_squared * ionised_gas_power(k, z, cosmology), all_hold(self.rules()))
+
+
+def _monotone_cubic(points: Array, nodes: Array, table: Array) -> Array:
+    return interpax.interp1d(points, nodes, table, method="monotonic", extrap=True)

@@ -1,0 +1,227 @@
+"""Ionisation histories of hydrogen, x_HII(z)."""
+
+import abc
+from typing import Any, ClassVar
+
+import equinox as eqx
+import interpax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from ..checks import (
+    Rule,
+    all_hold,
+    as_floats,
+    enforce,
+    explain_nan,
+    on_host,
+    poison,
+    positive,
+    require_scalars,
+    within,
+)
+from ..errors import InputError
+from .cosmology import Z_MAX
+
+NEGLIGIBLE = 1e-5  # an ionised, or a neutral, fraction that no integral needs
+SIMULATION_CUT = 0.97
+LARGEST_FIRST_FRACTION = 0.05
+_POWER_LAW_START = 20.0
+
+
+class AbstractHistory(eqx.Module):
+    """Subclass this for a history of your own, with the two abstract methods."""
+
+    x_end: ClassVar[float] = SIMULATION_CUT
+    """The ionised fraction at which the patchy signal ends, unless a call says otherwise."""
+    quadrature_nodes: ClassVar[int] = 48
+
+    @abc.abstractmethod
+    def x_hii(self, z: Any) -> Array:
+        """The ionised fraction of hydrogen."""
+
+    @abc.abstractmethod
+    def redshift_at(self, x_hii: Any) -> Array:
+        """The redshift at which the ionised fraction first reaches `x_hii`."""
+
+    def span(self) -> tuple[Array, Array]:
+        """The redshifts below which hydrogen is ionised, and above which it is neutral."""
+        return self.redshift_at(1 - NEGLIGIBLE), self.redshift_at(NEGLIGIBLE)
+
+    def rules(self) -> list[Rule]:
+        """What valid parameters satisfy."""
+        return []
+
+    def __check_init__(self) -> None:
+        enforce(self.rules())
+
+    def _checked(self, value: Array) -> Array:
+        return poison(value, all_hold(self.rules()))
+
+    @property
+    def midpoint(self) -> Array:
+        """The redshift of x_HII = 1/2."""
+        return self.redshift_at(0.5)
+
+    @property
+    def duration(self) -> Array:
+        """The interval of redshift from x_HII = 0.25 to 0.75."""
+        return self.redshift_at(0.25) - self.redshift_at(0.75)
+
+
+class PowerLawHistory(AbstractHistory):
+    """x_HII = ((20 - z) / (20 - z_end))^alpha, with x_HII(z_mid) = 1/2 (Douspis et al. 2015)."""
+
+    z_mid: Any = eqx.field(converter=as_floats)
+    z_end: Any = eqx.field(converter=as_floats)
+
+    x_end: ClassVar[float] = 1.0
+    quadrature_nodes: ClassVar[int] = 12
+
+    def rules(self) -> list[Rule]:
+        z_mid, z_end = on_host(self.z_mid), on_host(self.z_end)
+        return [
+            within("z_mid", z_mid, 0, 18),
+            positive("z_end", z_end),
+            Rule(z_end < z_mid, "z_end = {:g} must be below z_mid = {:g}", (z_end, z_mid)),
+        ]
+
+    @property
+    def _exponent(self) -> Array:
+        return np.log(0.5) / jnp.log1p((self.z_end - self.z_mid) / (_POWER_LAW_START - self.z_end))
+
+    def x_hii(self, z: Any) -> Array:
+        remaining = (as_floats(z) - self.z_end) / (_POWER_LAW_START - self.z_end)
+        started = ~(remaining >= 1)
+        # The logarithm never sees zero, which would make the gradient NaN.
+        ln_x = self._exponent * jnp.log1p(-jnp.where(started & ~(remaining <= 0), remaining, 0))
+        return self._checked(jnp.where(started, jnp.exp(ln_x), 0))
+
+    def redshift_at(self, x_hii: Any) -> Array:
+        remaining = -jnp.expm1(jnp.log(as_floats(x_hii)) / self._exponent)
+        return self._checked(self.z_end + (_POWER_LAW_START - self.z_end) * remaining)
+
+    def span(self) -> tuple[Array, Array]:
+        require_scalars(self, "z_mid", "z_end")
+        return jnp.asarray(self.z_end), self.redshift_at(NEGLIGIBLE)
+
+
+def tanh_step(z: Any, z_mid: Any, delta_z: Any) -> Array:
+    """(1 + tanh[(y_mid - y) / (1.5 sqrt(1 + z_mid) delta_z)]) / 2, with y = (1 + z)^1.5."""
+    root = jnp.sqrt(1 + z_mid)
+    return jax.nn.sigmoid((root**3 - jnp.sqrt(1 + z) ** 3) / (0.75 * root * delta_z))
+
+
+class TanhHistory(AbstractHistory):
+    """CAMB's step in (1 + z)^1.5, centred on `z_mid`, of width `delta_z` (Lewis 2008)."""
+
+    z_mid: Any = eqx.field(converter=as_floats)
+    delta_z: Any = eqx.field(converter=as_floats, default=0.5)
+
+    quadrature_nodes: ClassVar[int] = 20
+
+    def rules(self) -> list[Rule]:
+        return [within("z_mid", self.z_mid, 0, 30), positive("delta_z", self.delta_z)]
+
+    def x_hii(self, z: Any) -> Array:
+        return self._checked(tanh_step(as_floats(z), self.z_mid, self.delta_z))
+
+    def redshift_at(self, x_hii: Any) -> Array:
+        require_scalars(self, "z_mid", "delta_z")
+        x_hii = as_floats(x_hii)
+        logit = jax.scipy.special.logit(jnp.where(x_hii == 1, 1 - NEGLIGIBLE, x_hii))
+        root = jnp.sqrt(1 + self.z_mid)
+        y = root**3 - 0.75 * root * self.delta_z * logit
+        return self._checked(jnp.maximum(y, 1) ** (2 / 3) - 1)
+
+
+class TabulatedHistory(AbstractHistory):
+    """x_HII at the redshifts `z`, in any order, joined by a cubic that never overshoots.
+
+    Hydrogen is neutral above the table and ionised below it, so the integrals refuse a table that
+    starts above x_HII = 0.05 or stops short of their `x_end`.
+    """
+
+    z: Float[ArrayLike, "*batch z"]
+    values: Float[ArrayLike, "*batch z"]
+
+    def __init__(self, z: Any, x_hii: Any) -> None:
+        z, x_hii = on_host(as_floats(z)), on_host(as_floats(x_hii))
+        if z.ndim != 1 or z.shape != x_hii.shape or z.size < 2:
+            raise InputError(
+                f"z and x_hii must be two lists of the same length, at least 2,"
+                f" not of shapes {z.shape} and {x_hii.shape}"
+            )
+        self.z, self.values = sorted_by(z, x_hii)
+
+    def rules(self) -> list[Rule]:
+        z = on_host(self.z)
+        return [
+            within("z", z, 0, 2000),
+            Rule(z[..., 1:] > z[..., :-1], "z = {:g} is repeated", (z[..., 1:],)),
+            within("x_hii", self.values, 0, 1),
+        ]
+
+    def x_hii(self, z: Any) -> Array:
+        z = jnp.asarray(as_floats(z))
+        table_z = jnp.asarray(self.z)
+        inside = self._cubic(jnp.clip(z, table_z[0], table_z[-1]))
+        return self._checked(jnp.where(z < table_z[0], 1, jnp.where(z > table_z[-1], 0, inside)))
+
+    def _cubic(self, z: Array) -> Array:
+        table = jnp.asarray(self.z), jnp.asarray(self.values)
+        x = interpax.interp1d(z.ravel(), *table, method="monotonic", extrap=True)
+        return x.reshape(z.shape)
+
+    def redshift_at(self, x_hii: Any) -> Array:
+        x_hii = as_floats(x_hii)
+        z = _first_crossing(self, x_hii)
+        explain_nan(z, lambda: [self._crosses(x_hii)])
+        return z
+
+    def _crosses(self, x_hii: Any) -> Rule:
+        x_hii, values = on_host(x_hii), on_host(self.values)
+        return Rule(
+            (x_hii >= values[-1]) & (x_hii <= values.max()),
+            "the history never crosses x_HII = {:g}: its table runs from {:g} to {:g}",
+            (x_hii, values[-1], values.max()),
+        )
+
+    def span(self) -> tuple[Array, Array]:
+        first = on_host(self.values)[-1]
+        message = f"the history starts at x_HII = {{:g}}, above {LARGEST_FIRST_FRACTION}"
+        rule = Rule(first <= LARGEST_FIRST_FRACTION, message, (first,))
+        enforce([rule])
+        z = jnp.asarray(self.z)
+        return poison((z[0], jnp.minimum(z[-1], Z_MAX)), rule.holds)
+
+
+@jax.jit
+def _first_crossing(history: TabulatedHistory, x_hii: Array) -> Array:
+    z, values = jnp.asarray(history.z), jnp.asarray(history.values)
+    reached = values >= x_hii[..., None]
+    below = jnp.minimum(z.size - 1 - jnp.argmax(reached[..., ::-1], axis=-1), z.size - 2)
+    low, high = z[below], z[below + 1]
+
+    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (bracket[0] + bracket[1]) / 2
+        later = history._cubic(middle) < x_hii
+        return jnp.where(later, bracket[0], middle), jnp.where(later, middle, bracket[1])
+
+    # Bisection is safe where the table is flat; one Newton step then carries the derivative.
+    root = jax.lax.stop_gradient(jax.lax.fori_loop(0, 24, halve, (low, high))[0])
+    x, slope = jax.jvp(history._cubic, (root,), (jnp.ones_like(root),))
+    step = (x_hii - x) / jax.lax.stop_gradient(jnp.minimum(slope, -1e-4))
+    root = root + (step - jax.lax.stop_gradient(step))
+    return history._checked(poison(root, history._crosses(x_hii).holds))
+
+
+def sorted_by(keys: Any, *tables: Any) -> tuple[Any, ...]:
+    """`keys` in rising order, and the rows of each table in that order."""
+    order = keys.argsort()
+    arrays = (keys, *tables)
+    if isinstance(order, jax.Array):
+        arrays = tuple(jnp.asarray(array) for array in arrays)
+    return tuple(array[order] for array in arrays)

@@ -1,0 +1,127 @@
+"""The kSZ angular power spectrum."""
+
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..checks import Rule, as_floats, enforce, explain_nan, poison, within
+from .cosmology import SPEED_OF_LIGHT, Cosmology, planck18
+from .electrons import AbstractElectrons
+from .histories import AbstractHistory
+from .momentum import convolution, first_output_for, kernel
+from .numerics import matmul
+from .optical_depth import sightline
+
+ELL_MIN, ELL_MAX = 100, 20_000
+LOWEST_Z_END = 2.0
+
+
+class Spectrum(eqx.Module):
+    """D_ell = ell (ell + 1) C_ell / 2 pi in µK², from before and after the end of reionisation."""
+
+    patchy: Array
+    late: Array
+
+    @property
+    def total(self) -> Array:
+        return self.patchy + self.late
+
+
+def ksz_spectrum(
+    ell: Any,
+    history: AbstractHistory,
+    electrons: AbstractElectrons,
+    *,
+    cosmology: Cosmology | None = None,
+    x_end: Any = None,
+    k_min: Any = None,
+    reversed_damping: bool = False,
+) -> Spectrum:
+    """The kSZ spectrum at multipoles from 100 to 20,000, in Limber's approximation:
+
+        C_ell = 4 ell^3 / (2 ell + 1)^3 Int d eta / eta^2 (d tau / d eta)^2 exp(-2 tau) P_B / c^2
+
+    where P_B(ell / eta, z) is (f a H)^2 times `momentum.convolution`.
+
+    Args:
+        cosmology: by default `planck18()`.
+        x_end: the ionised fraction that divides patchy from late. By default it is 1 for
+            `PowerLawHistory`, and the paper's 0.97 for the others.
+        k_min: the paper's box-size cut, in 1/Mpc: P_ee is zero on larger scales.
+        reversed_damping: damp by the optical depth behind each redshift, not in front of it.
+            This is wrong, and is here only to compare with the LoReLi II spectra, which have it.
+
+    Bad input raises `InputError`, or gives NaN when it is traced.
+    """
+    ell = as_floats(ell)
+    x_end = as_floats(history.x_end if x_end is None else x_end)
+    k_min = None if k_min is None else as_floats(k_min)
+    enforce(_argument_rules(ell, x_end, k_min))
+    options = (x_end, k_min, reversed_damping, first_output_for(ell))
+    spectrum = _spectrum(ell, history, electrons, cosmology, *options)
+    explain_nan(spectrum.patchy, lambda: _model_rules(ell, history, electrons, cosmology, x_end))
+    return spectrum
+
+
+def _argument_rules(ell: Any, x_end: Any, k_min: Any) -> list[Rule]:
+    rules = [within("ell", ell, ELL_MIN, ELL_MAX), within("x_end", x_end, 0.5, 1)]
+    return rules if k_min is None else [*rules, within("k_min", k_min, 0, 1)]
+
+
+def _model_rules(
+    ell: Any,
+    history: AbstractHistory,
+    electrons: AbstractElectrons,
+    cosmology: Cosmology | None,
+    x_end: Any,
+) -> list[Rule]:
+    enforce([*history.rules(), *electrons.rules()])
+    history.span()
+    z_end = history.redshift_at(x_end)
+    message = f"reionisation ends at z = {{:g}}; the integral needs z >= {LOWEST_Z_END:g}"
+    k = ell / (cosmology or planck18()).comoving_distance(z_end)
+    return [
+        Rule(z_end >= LOWEST_Z_END, message, (z_end,)),
+        *electrons.coverage(ell, k, history, z_end),
+    ]
+
+
+@partial(jax.jit, static_argnums=(6, 7))
+def _spectrum(
+    ell: Array,
+    history: AbstractHistory,
+    electrons: AbstractElectrons,
+    cosmology: Cosmology | None,
+    x_end: Array,
+    k_min: Array | None,
+    reversed_damping: bool,
+    first_output: int,
+) -> Spectrum:
+    cosmology = cosmology or planck18()
+    path = sightline(history, cosmology, x_end)
+    eta = cosmology.comoving_distance(path.z)
+    velocity = cosmology.growth_rate(path.z) * cosmology.hubble(path.z) / (1 + path.z)
+    tau = path.total_tau - path.tau if reversed_damping else path.tau
+    micro_kelvin = 1e6 * cosmology.t_cmb * path.opacity * velocity / SPEED_OF_LIGHT
+    weight = path.d_eta * (micro_kelvin / eta) ** 2 * jnp.exp(-2 * tau)
+
+    def era(name: str, nodes: slice) -> Array:
+        k = ell.ravel() / eta[nodes, None]
+        z, x_hii = path.z[nodes], path.x_hii[nodes]
+        power = convolution(k, z, x_hii, electrons, cosmology, kernel(name, first_output), k_min)
+        return matmul(weight[nodes], power).reshape(ell.shape)
+
+    prefactor = 4 * (ell / (2 * ell + 1)) ** 3 * ell * (ell + 1) / (2 * np.pi)
+    rules = _argument_rules(ell, x_end, k_min)
+    for rule in rules + _model_rules(ell, history, electrons, cosmology, x_end):
+        prefactor = poison(prefactor, rule.holds)
+    first_patchy = path.z.size - history.quadrature_nodes
+    return Spectrum(
+        patchy=prefactor * era("patchy", slice(first_patchy, None)),
+        late=prefactor * era("late", slice(first_patchy)),
+    )

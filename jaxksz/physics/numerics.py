@@ -1,0 +1,54 @@
+"""Quadrature rules, and look-ups on even grids that need no search."""
+
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from numpy.polynomial import legendre
+
+
+@cache
+def gauss_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Legendre nodes and weights on [0, 1]."""
+    nodes, weights = legendre.leggauss(count)
+    return (nodes + 1) / 2, weights / 2
+
+
+@cache
+def running_gauss_weights(count: int) -> np.ndarray:
+    """Row i integrates from 0 up to node i of `gauss_rule`, from the values at all the nodes."""
+    nodes = 2 * gauss_rule(count)[0] - 1
+    to_series = np.linalg.inv(legendre.legvander(nodes, count - 1))
+    return legendre.legval(nodes, legendre.legint(to_series, lbnd=-1)).T / 2
+
+
+def namespace(*arrays: Any) -> Any:
+    """NumPy if it will do. Work on fixed tables then happens once, at tracing, not in each call."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def matmul(left: Any, right: Any) -> Any:
+    """A matrix product at full precision, which is not the default on GPUs."""
+    if namespace(left, right) is np:
+        return left @ right
+    return jnp.matmul(left, right, precision="highest")
+
+
+def cubic_lookup(
+    table: Float[ArrayLike, "row node"], index: Float[ArrayLike, "#row point"]
+) -> Float[ArrayLike, "row point"]:
+    """Each row's cubic through the four entries around a fractional index."""
+    xp = namespace(table, index)
+    rows, nodes = np.shape(table)
+    first = xp.clip(xp.floor(index) - 1, 0, nodes - 4)
+    t = index - first
+    # A single flat gather has the cheapest transpose.
+    start = first.astype(np.int32) + nodes * np.arange(rows, dtype=np.int32)[:, None]
+    window = start + np.arange(4, dtype=np.int32)[:, None, None]
+    a, b, c, d = xp.take(xp.ravel(table), window, mode="clip")
+    left = (t - 2) * (t - 3) * (3 * t * b - (t - 1) * a)
+    right = t * (t - 1) * ((t - 2) * d - 3 * (t - 3) * c)
+    return (left + right) / 6

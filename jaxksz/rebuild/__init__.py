@@ -1,0 +1,1 @@
+"""Commands that rebuild everything in `jaxksz/data`: run `python -m jaxksz.rebuild`."""
