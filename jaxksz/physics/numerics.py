@@ -1,4 +1,4 @@
-"""Quadrature rules, and look-ups on even grids that need no search."""
+"""Small numerical tools that the physics shares."""
 
 from functools import cache
 from typing import Any
@@ -28,6 +28,11 @@ def running_gauss_weights(count: int) -> np.ndarray:
 def namespace(*arrays: Any) -> Any:
     """NumPy if it will do. Work on fixed tables then happens once, at tracing, not in each call."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def host_generator(key: jax.Array) -> np.random.Generator:
+    """NumPy's generator, seeded by a JAX key. Unlike `jax.random`, it has nothing to compile."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
 def matmul(left: Any, right: Any) -> Any:

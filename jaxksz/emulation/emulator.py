@@ -1,0 +1,169 @@
+"""The emulator: from parameters to the patchy spectrum and the history, with its own error."""
+
+from functools import cache, lru_cache
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from .. import files
+from ..checks import all_hold, as_floats, enforce, on_host, poison, within
+from ..errors import InputError
+from ..physics.histories import TabulatedHistory
+from ..physics.numerics import matmul, namespace
+from ..simulations.domain import Domain
+from ..simulations.model_error import ModelError
+from ..simulations.prediction import Prediction
+from . import targets
+from .network import ACTIVATIONS, Ensemble
+
+_BETWEEN_NODES = 1e-3  # the fractional error of interpolating in ell
+
+
+class Emulator(eqx.Module):
+    """A trained ensemble. Get one from `Emulator.load()` or `train`.
+
+    Attributes:
+        catalogue: the name of the runs that it learned.
+        domain: where it may be called.
+        ell: the catalogue's multipoles. It answers anywhere from the first to the last.
+        held_out_error: against runs of its catalogue that it never saw.
+        real_run_error: of its catalogue against real simulations, if that is a stand-in.
+    """
+
+    ensemble: Ensemble
+    held_out_error: ModelError
+    real_run_error: ModelError | None
+    catalogue: str = eqx.field(static=True)
+    domain: Domain = eqx.field(static=True)
+    ell: tuple[float, ...] = eqx.field(static=True)
+    levels: tuple[float, ...] = eqx.field(static=True)
+
+    def __call__(self, parameters: Any, ell: Any) -> Prediction:
+        """Predict for an `Astrophysics`, or a mapping from names to values. Arrays broadcast.
+
+        Outside the domain or the range of multipoles it raises, or gives NaN when traced.
+        """
+        values = self.domain.values_of(parameters)
+        enforce(self.domain.rules(values))
+        return _predict(self, values, self.interpolation(ell))
+
+    def interpolation(self, ell: Any) -> Any:
+        """The matrix from ln D_ell at `self.ell` to `ell`: a cubic spline in ln ell."""
+        ell = on_host(as_floats(ell))
+        rule = within("ell", ell, self.ell[0], self.ell[-1], "the emulator's range")
+        enforce([rule])
+        xp, spline = namespace(ell), _spline(self.ell)
+        ln_ell = xp.log(xp.where(rule.holds, ell, np.nan))
+        piece = (ln_ell[..., None] >= spline.x[1:-1]).sum(axis=-1)
+        step = (ln_ell - xp.asarray(spline.x)[piece])[..., None]
+        a, b, c, d = xp.asarray(spline.c)[:, piece]
+        return ((a * step + b) * step + c) * step + d
+
+    @property
+    def error(self) -> ModelError:
+        """All of its measured error."""
+        if self.real_run_error is None:
+            return self.held_out_error
+        return self.held_out_error + self.real_run_error
+
+    def fractional_covariance(self, ell: Any) -> Any:
+        """The covariance of the true patchy D_ell divided by the predicted one."""
+        weights = self.interpolation(ell)
+        smooth = matmul(matmul(weights, self.error.patchy), weights.T)
+        return smooth + _BETWEEN_NODES**2 * np.eye(len(weights))
+
+    def __repr__(self) -> str:
+        return (
+            f"Emulator({', '.join(self.domain.names)}; ell {self.ell[0]:g} to {self.ell[-1]:g};"
+            f" catalogue: {self.catalogue})"
+        )
+
+    def save(self, path: files.PathLike) -> None:
+        arrays = {"ell": self.ell, "levels": self.levels} | self.held_out_error.to_arrays("held_out_error")
+        if self.real_run_error is not None:
+            arrays |= self.real_run_error.to_arrays("real_run_error")
+        for layer, weights in enumerate(self.ensemble.weights):
+            arrays |= {f"weights_{layer}": weights, f"biases_{layer}": self.ensemble.biases[layer]}
+        metadata = {
+            "catalogue": self.catalogue,
+            "domain": self.domain.to_json(),
+            "activation": self.ensemble.activation,
+            "layers": len(self.ensemble.weights),
+        }
+        files.write(path, "emulator", arrays, metadata)
+
+    @classmethod
+    def load(cls, path: files.PathLike | None = None) -> "Emulator":
+        """From a file; by default the bundled one, which learned our stand-in for LoReLi II."""
+        if path is None:
+            return _bundled()
+        with files.reading(path, "emulator") as (arrays, metadata):
+            for name, array in arrays.items():
+                if not np.isfinite(array).all():
+                    raise ValueError(f"{name} is not finite")
+                array.setflags(write=False)
+            weights, biases = (
+                tuple(arrays[f"{part}_{layer}"] for layer in range(metadata["layers"]))
+                for part in ("weights", "biases")
+            )
+            stands_in = "real_run_error_patchy" in arrays
+            emulator = cls(
+                Ensemble(weights, biases, metadata["activation"]),
+                ModelError.from_arrays(arrays, "held_out_error"),
+                ModelError.from_arrays(arrays, "real_run_error") if stands_in else None,
+                str(metadata["catalogue"]),
+                Domain.from_json(metadata["domain"]),
+                tuple(arrays["ell"].tolist()),
+                tuple(arrays["levels"].tolist()),
+            )
+            emulator._check_layout()
+            return emulator
+
+    def _check_layout(self) -> None:
+        if self.ensemble.activation not in ACTIVATIONS:
+            raise InputError(f"its activation {self.ensemble.activation!r} is unknown")
+        self.error.check(len(self.ell))
+        members, width = len(self.ensemble.weights[0]), len(self.domain.names)
+        for weights, biases in zip(self.ensemble.weights, self.ensemble.biases, strict=True):
+            out = weights.shape[-1]
+            if weights.shape != (members, width, out) or biases.shape != (members, 1, out):
+                raise ValueError("its layers do not fit together")
+            width = out
+        if width != len(self.ell) + 1 + len(self.levels) or not {0.25, 0.5, 0.75} <= {*self.levels}:
+            raise ValueError("its outputs do not match its multipoles and history")
+        _spline(self.ell)
+
+
+def network_inputs(domain: Domain, values: dict[str, Any]) -> Any:
+    """The domain's cube, centred and with unit variance."""
+    return np.sqrt(12) * (domain.to_cube(values) - 0.5)
+
+
+@cache
+def _bundled() -> Emulator:
+    return Emulator.load(files.DATA / "stand_in_emulator.h5")
+
+
+@lru_cache(maxsize=16)
+def _spline(ell: tuple[float, ...]) -> CubicSpline:
+    return CubicSpline(np.log(ell), np.eye(len(ell)))
+
+
+@jax.jit
+def _predict(emulator: Emulator, values: dict[str, Any], interpolation: Any) -> Prediction:
+    def one(point: dict[str, Any]) -> Prediction:
+        vector = emulator.ensemble.mean(network_inputs(emulator.domain, point)[None])[0]
+        vector = poison(vector, all_hold(emulator.domain.rules(point)))
+        ln_patchy, derived, z = targets.decode(vector, emulator.levels)
+        history = TabulatedHistory(z, emulator.levels)
+        patchy = jnp.exp(matmul(interpolation, ln_patchy))
+        return Prediction(patchy, *derived, history=history, catalogue=emulator.catalogue)
+
+    points = dict(zip(values, jnp.broadcast_arrays(*values.values()), strict=True))
+    for _ in range(max(value.ndim for value in points.values())):
+        one = jax.vmap(one)
+    return one(points)

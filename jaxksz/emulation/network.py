@@ -1,0 +1,61 @@
+"""Dense networks, stacked so that one product evaluates every member of an ensemble."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..physics.numerics import matmul
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "silu": jax.nn.silu,
+    "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=0.3),
+}
+
+
+class Ensemble(eqx.Module):
+    """Each layer's weights have shape (member, in, out), and its biases (member, 1, out)."""
+
+    weights: tuple[Any, ...]
+    biases: tuple[Any, ...]
+    activation: str = eqx.field(static=True)
+
+    @classmethod
+    def initial(
+        cls, sizes: Sequence[int], activation: str, generators: Sequence[np.random.Generator]
+    ) -> "Ensemble":
+        """Glorot's normal initialisation, with a generator for each member."""
+        shapes = list(itertools.pairwise(sizes))
+        weights = (
+            np.array([rng.normal(0, np.sqrt(2 / sum(shape)), shape) for rng in generators])
+            for shape in shapes
+        )
+        biases = (np.zeros((len(generators), 1, out)) for _, out in shapes)
+        return cls(tuple(weights), tuple(biases), activation)
+
+    def members(self, inputs: Any) -> Float[Array, "member run out"]:
+        """Each member's outputs, for inputs that are (run, in) or (member, run, in)."""
+        return matmul(self._features(inputs), self.weights[-1]) + self.biases[-1]
+
+    def mean(self, inputs: Any) -> Float[Array, "run out"]:
+        # Averaging inside the last product spares a reduction, which XLA does slowly on a CPU.
+        features, last = self._features(inputs), self.weights[-1]
+        side_by_side = features.transpose(1, 0, 2).reshape(features.shape[1], -1)
+        averaged = last.reshape(-1, last.shape[-1]) / len(last)
+        return matmul(side_by_side, averaged) + self.biases[-1].mean(axis=0)
+
+    def _features(self, hidden: Any) -> Array:
+        for weights, biases in zip(self.weights[:-1], self.biases[:-1], strict=True):
+            hidden = ACTIVATIONS[self.activation](matmul(hidden, weights) + biases)
+        return hidden
+
+    def followed_by(self, matrix: np.ndarray, offset: Any = 0.0) -> "Ensemble":
+        """The ensemble whose outputs are `outputs @ matrix + offset`."""
+        weights = (*self.weights[:-1], self.weights[-1] @ matrix)
+        biases = (*self.biases[:-1], self.biases[-1] @ matrix + offset)
+        return Ensemble(weights, biases, self.activation)

@@ -1,0 +1,186 @@
+"""Train a bagged ensemble on a catalogue."""
+
+import dataclasses
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from ..checks import enforce, positive, within
+from ..errors import InputError
+from ..physics.numerics import host_generator
+from ..simulations.catalogue import Catalogue
+from ..simulations.model_error import ModelError, spectrum_covariance
+from ..simulations.prediction import DERIVED
+from . import targets
+from .emulator import Emulator, network_inputs
+from .network import ACTIVATIONS, Ensemble
+
+MIN_RUNS = 30
+HELD_OUT = 0.2
+_WATCHED = 0.15  # of each member's runs, to decide when it slows down and stops
+_MIN_STEPS = 32  # an epoch, so that a small catalogue is passed over more often
+_TAU_WEIGHT = 3.0  # one output among dozens, and the one that users most need
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How to train. `Recipe.paper()` is the paper's; the default is several times more accurate.
+
+    Attributes:
+        hidden: the width of each hidden layer.
+        activation: "silu", or "leaky_relu", whose kinks suit HMC less.
+        l2: the penalty on the first layer's squared weights. It falls tenfold with each layer.
+        patience: epochs without progress before a member's learning rate halves. It stops after
+            three times as many, and keeps its best weights.
+    """
+
+    members: int = 5
+    hidden: tuple[int, ...] = (32, 32)
+    activation: str = "silu"
+    epochs: int = 500
+    batch_size: int = 128
+    learning_rate: float = 0.01
+    l2: float = 1e-7
+    patience: int = 12
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "hidden", tuple(self.hidden))
+        if self.activation not in ACTIVATIONS:
+            raise InputError(f"activation must be one of {', '.join(ACTIVATIONS)}")
+        enforce(
+            [
+                within("members", self.members, 1, 100),
+                within("the number of hidden layers", len(self.hidden), 1, 10),
+                within("a hidden layer's width", self.hidden, 1, 2048),
+                *(positive(name, getattr(self, name)) for name in _POSITIVE),
+                within("l2", self.l2, 0, 1),
+            ]
+        )
+
+    @classmethod
+    def paper(cls) -> "Recipe":
+        """Section 3.3. The paper gives no batch size, rate or patience: these are Keras's."""
+        return cls(activation="leaky_relu", batch_size=32, learning_rate=1e-3, l2=1e-3, patience=10)
+
+
+_POSITIVE = ("epochs", "batch_size", "learning_rate", "patience")
+
+
+class Training(NamedTuple):
+    """The emulator, the rows of the catalogue that it never saw, and its rms errors on them.
+
+    The error in `patchy` is fractional; those in tau, z_mid and the duration are absolute.
+    """
+
+    emulator: Emulator
+    held_out: np.ndarray
+    errors: dict[str, float]
+
+
+def train(catalogue: Catalogue, *, key: jax.Array, recipe: Recipe | None = None) -> Training:
+    """Hold out 20% of the runs, train each member on its own share of the rest, then measure."""
+    recipe = recipe or Recipe()
+    if len(catalogue) < MIN_RUNS:
+        raise InputError(f"training needs at least {MIN_RUNS} runs, not {len(catalogue)}")
+    levels, vectors = targets.encode(catalogue)
+    inputs = network_inputs(catalogue.domain, dict(catalogue.parameters))
+    rng = host_generator(key)
+    held_out, seen = np.split(rng.permutation(len(catalogue)), [round(HELD_OUT * len(catalogue))])
+
+    centre, scale = vectors[seen].mean(axis=0), vectors[seen].std(axis=0) + 1e-6
+    scale[catalogue.ell.size] /= _TAU_WEIGHT
+    rows = np.hstack([inputs, (vectors - centre) / scale])[seen]
+    ensemble = _optimise(rows, inputs.shape[1], recipe, rng.spawn(recipe.members))
+    ensemble = ensemble.followed_by(np.diag(scale), centre)
+
+    predicted = np.asarray(jax.jit(Ensemble.mean)(ensemble, inputs[held_out]), float)
+    if not np.isfinite(predicted).all():
+        raise InputError("training diverged: lower the recipe's learning_rate")
+    ln_true, true, _ = targets.decode(vectors[held_out], levels)
+    ln_emulated, emulated, _ = targets.decode(predicted, levels)
+    misfit, derived_misfit = ln_true - ln_emulated, np.log(true / emulated)
+    error = ModelError(
+        spectrum_covariance(catalogue.ell, misfit), derived_misfit.T @ derived_misfit / len(misfit)
+    )
+    emulator = Emulator(
+        ensemble,
+        error,
+        catalogue.real_run_error,
+        catalogue.name,
+        catalogue.domain,
+        tuple(catalogue.ell.tolist()),
+        levels,
+    )
+    rms = np.sqrt([np.mean(misfit**2), *np.mean((true - emulated) ** 2, axis=0)])
+    return Training(emulator, held_out, dict(zip(("patchy", *DERIVED), rms.tolist(), strict=True)))
+
+
+def _optimise(
+    rows: np.ndarray, inputs: int, recipe: Recipe, generators: list[np.random.Generator]
+) -> Ensemble:
+    """`rows` are inputs then outputs. Members train in step, each on its own schedule."""
+    sizes = (inputs, *recipe.hidden, rows.shape[1] - inputs)
+    ensemble = best = Ensemble.initial(sizes, recipe.activation, generators)
+    shuffled = np.array([rng.permutation(len(rows)) for rng in generators])
+    watched, own = np.split(shuffled, [round(_WATCHED * len(rows))], axis=1)
+    batch_size = min(recipe.batch_size, own.shape[1])
+    steps = max(own.shape[1] // batch_size, _MIN_STEPS)
+    passes = -(-steps * batch_size // own.shape[1])
+
+    # NumPy makes the optimiser's zeros and the shuffles, since JAX would compile each of them.
+    moments = jax.eval_shape(_ADAM.init, ensemble)
+    moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), moments)
+    ensemble, moments, table, watched_rows = jax.device_put((ensemble, moments, rows, rows[watched]))
+    rate = np.full(recipe.members, recipe.learning_rate)
+    lowest, stalled = np.full(recipe.members, np.inf), np.zeros(recipe.members, int)
+    for _ in range(recipe.epochs):
+        order = np.array(
+            [
+                np.concatenate([rng.permutation(runs) for _ in range(passes)])[: steps * batch_size]
+                for rng, runs in zip(generators, own, strict=True)
+            ]
+        )
+        batches = order.reshape(-1, steps, batch_size).swapaxes(0, 1)
+        ensemble, moments, loss = _epoch(
+            ensemble, moments, table, batches, watched_rows, rate, recipe.l2
+        )
+        improved = (np.asarray(loss) < lowest * 0.999) & (rate > 0)
+        best = jax.tree.map(partial(np.where, improved[:, None, None]), ensemble, best)
+        lowest, stalled = np.where(improved, loss, lowest), np.where(improved, 0, stalled + 1)
+        rate = np.where((stalled % recipe.patience == 0) & ~improved, rate / 2, rate)
+        rate = np.where(stalled >= 3 * recipe.patience, 0, rate)
+        if not rate.any():
+            break
+    if not np.isfinite(lowest).all():
+        raise InputError("training diverged: lower the recipe's learning_rate")
+    return best
+
+
+_ADAM = optax.scale_by_adam(b2=0.99)
+
+
+@jax.jit
+def _epoch(
+    ensemble: Ensemble, moments: Any, table: Any, batches: Any, watched: Any, rate: Any, l2: Any
+) -> tuple[Ensemble, Any, jax.Array]:
+    inputs = ensemble.weights[0].shape[1]
+
+    def member_losses(ensemble: Ensemble, rows: jax.Array) -> jax.Array:
+        return jnp.mean((ensemble.members(rows[..., :inputs]) - rows[..., inputs:]) ** 2, (1, 2))
+
+    def loss(ensemble: Ensemble, rows: jax.Array) -> jax.Array:
+        penalties = (l2 / 10**i * jnp.sum(w**2) for i, w in enumerate(ensemble.weights))
+        return sum(penalties, member_losses(ensemble, rows).sum())
+
+    def step(state: tuple[Ensemble, Any], batch: jax.Array) -> tuple[tuple[Ensemble, Any], None]:
+        ensemble, moments = state
+        direction, moments = _ADAM.update(jax.grad(loss)(ensemble, table[batch]), moments)
+        updates = jax.tree.map(lambda leaf: -rate[:, None, None] * leaf, direction)
+        return (optax.apply_updates(ensemble, updates), moments), None
+
+    (ensemble, moments), _ = jax.lax.scan(step, (ensemble, moments), batches)
+    return ensemble, moments, member_losses(ensemble, watched)

@@ -1,0 +1,46 @@
+"""Published figures, cut down to the columns that the library uses."""
+
+import csv
+from pathlib import Path
+
+from ..files import replacing
+from ..simulations.loreli import DOMAIN
+
+_LORELI = (
+    "From Lisa McBride's notebooks (github.com/lisaleemcb, MIT licence), on LoReLi II"
+    " simulations by Romain Meriot and Benoit Semelin"
+)
+_FOREGROUNDS = (
+    "Foreground residual as D_ell in uK^2, recomputed without kSZ from CMB-HD's 90 and 150 GHz"
+    " tables (MacInnis, Sehgal & Rothermel 2023, BSD 3-Clause licence)"
+)
+# Runs whose P_ee is public: one has no other figure, so it is placed by its number on the grid.
+_RUN_11022 = dict(zip(DOMAIN.names, ("0.15", "0.4", "0.97663", "9.6", "0.275"), strict=True))
+
+Rows = list[dict[str, str]]
+
+
+def figures(folder: Path, source: Path) -> None:
+    """`source` holds the `loreli` and `noise` folders of the project's reference data."""
+
+    def read(name: str, **constant: str) -> Rows:
+        return [row | constant for row in csv.DictReader((source / name).read_text().splitlines())]
+
+    def write(name: str, credit: str, columns: tuple[str, ...], rows: Rows) -> None:
+        lines = [f"# {credit}", ",".join(columns)]
+        lines += dict.fromkeys(",".join(row[column] for column in columns) for row in rows)
+        with replacing(folder / f"{name}.csv") as scratch:
+            scratch.write_text("\n".join(lines) + "\n")
+
+    spectra, histories = read("loreli/spectra.csv"), read("loreli/histories.csv")
+    marks = read("loreli/history_marks.csv")
+    p_ee = read("loreli/p_ee_10842.csv", run="10842") + read("loreli/p_ee_11022.csv", run="11022")
+    runs = [*spectra, *histories, *marks, _RUN_11022 | {"run": "11022"}]
+    digitised = f"{_LORELI}. Model-digitised from plots"
+    write("loreli_runs", _LORELI, ("run", *DOMAIN.names), runs)
+    write("loreli_spectra", f"{digitised}, but for run 12958", ("run", "ell", "d_ell", "err"), spectra)
+    write("loreli_histories", _LORELI, ("run", "z", "x_hii"), histories)
+    write("loreli_history_marks", _LORELI, ("run", "z_002", "z_050", "z_098"), marks)
+    write("loreli_p_ee", digitised, ("run", "x_hii", "k", "log10_p_ee"), p_ee)
+    write("paper_emulator_error", _LORELI, ("ell", "sigma_emu"), read("loreli/emulator_error.csv"))
+    write("foreground_residual", _FOREGROUNDS, ("ell", "d_ell"), read("noise/foreground_residual.csv"))

@@ -1,0 +1,59 @@
+"""The stand-in's error against real runs, from its leave-one-out predictions."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+
+from ..physics.histories import TanhHistory
+from ..physics.optical_depth import optical_depth
+from ..simulations.model_error import ModelError, spectrum_covariance
+from ..simulations.stand_in import ELL
+
+
+class LeftOut(NamedTuple):
+    """Real figures, and each run's prediction by constants that were fitted without it."""
+
+    ell: np.ndarray
+    levels: np.ndarray
+    real: Any
+    predicted: Any
+
+
+def measure(runs: LeftOut) -> tuple[ModelError, dict[str, float]]:
+    misfit = runs.real.ln_d_ell - runs.predicted.ln_d_ell
+    misfit = misfit[np.isfinite(misfit).any(axis=1)]
+    fitted = np.isin(runs.ell, [*range(1500, 6501, 500), 7500, 8500, 9500])
+    midpoint = (runs.real.z_levels - runs.predicted.z_levels)[:, runs.levels == 0.5]
+    scores = {
+        "ln_d_ell_rms": _rms(misfit[:, fitted]),
+        "ln_d_ell_worst_run_rms": max(map(_rms, misfit[:, fitted])),
+        "midpoint_rms": _rms(midpoint),
+        "midpoint_worst": np.nanmax(abs(midpoint)),
+        "fiducial_tau": np.nanmax(abs(runs.real.tau - runs.predicted.tau)),
+    }
+    on_nodes = np.array([_on_nodes(runs.ell, row) for row in misfit])
+    return ModelError(spectrum_covariance(ELL, on_nodes), _derived_covariance(runs)), scores
+
+
+def _rms(values: np.ndarray) -> float:
+    return np.sqrt(np.nanmean(values**2))
+
+
+def _on_nodes(ell: np.ndarray, misfit: np.ndarray) -> np.ndarray:
+    ell, misfit = ell[np.isfinite(misfit)], misfit[np.isfinite(misfit)]
+    return PchipInterpolator(np.log(ell), misfit)(np.log(np.clip(ELL, ell[0], ell[-1])))
+
+
+def _derived_covariance(runs: LeftOut) -> np.ndarray:
+    """Few runs have a public tau, so its error is what their errors in the midpoint imply."""
+
+    def summaries(z_levels: np.ndarray) -> np.ndarray:
+        z = dict(zip(runs.levels, z_levels[np.isfinite(runs.real.z_levels).any(axis=1)].T, strict=True))
+        tau = jax.vmap(lambda z_mid: optical_depth(TanhHistory(z_mid)))(z[0.5])
+        return np.log([tau, z[0.5], z[0.25] - z[0.75], z[0.02] - z[0.98]])
+
+    tau, z_mid, duration, whole = summaries(runs.real.z_levels) - summaries(runs.predicted.z_levels)
+    misfit = np.array([tau, z_mid, np.where(np.isnan(duration), whole, duration)])
+    return misfit @ misfit.T / misfit.shape[1]

@@ -1,0 +1,164 @@
+"""The region of parameter space that a catalogue covers."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..checks import Rule, as_floats, on_host
+from ..errors import InputError
+from ..physics.numerics import namespace
+
+_SLACK = 1e-5  # of each range, so that rounding never puts an edge outside
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    """A named range.
+
+    Attributes:
+        log: whether the runs, and so the default prior, are even in the logarithm.
+        held: the value at which fits hold it by default, or None if they fit it.
+    """
+
+    name: str
+    lower: float
+    upper: float
+    log: bool = False
+    held: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.name.isascii() and self.name.isidentifier()):
+            raise InputError(f"parameter name {self.name!r} must be letters, digits and underscores")
+        if not (0 if self.log else -np.inf) < self.lower < self.upper < np.inf:
+            raise InputError(f"{self.name} cannot range from {self.lower:g} to {self.upper:g}")
+
+    def to_axis(self, value: Any) -> Any:
+        """The coordinate in which the parameter is evenly sampled."""
+        return namespace(value).log(value) if self.log else value
+
+    def from_axis(self, coordinate: Any) -> Any:
+        return namespace(coordinate).exp(coordinate) if self.log else coordinate
+
+
+@dataclasses.dataclass(frozen=True)
+class Strip:
+    """lower <= `name` + slope * `partner` <= upper, for two parameters that are not `log`."""
+
+    name: str
+    partner: str
+    slope: float
+    lower: float
+    upper: float
+
+    def position(self, values: Mapping[str, Any]) -> Any:
+        return values[self.name] + self.slope * values[self.partner]
+
+
+@dataclasses.dataclass(frozen=True)
+class Domain:
+    """A box of parameters, which a strip may cut down."""
+
+    parameters: tuple[Parameter, ...]
+    strip: Strip | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "parameters", tuple(self.parameters))
+        if len(set(self.names)) != len(self.names) or not self.names:
+            raise InputError(f"a domain needs distinct parameters, not {self.names}")
+        strip, linear = self.strip, {p.name for p in self.parameters if not p.log}
+        if strip and not (len({strip.name, strip.partner} & linear) == 2 and strip.slope):
+            raise InputError(f"{strip} must slope across two of {sorted(linear)}")
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(parameter.name for parameter in self.parameters)
+
+    def __getitem__(self, name: str) -> Parameter:
+        return self.parameters[self.names.index(name)]
+
+    def values_of(self, point: Any) -> dict[str, Any]:
+        """Each parameter's value, from a mapping or from an object such as `Astrophysics`."""
+        if isinstance(point, Mapping):
+            given = point
+        else:
+            given = {name: getattr(point, name) for name in self.names if hasattr(point, name)}
+        if set(given) != set(self.names):
+            raise InputError(
+                f"expected the parameters {', '.join(self.names)};"
+                f" got {', '.join(map(str, given)) or 'none of them'}"
+            )
+        return {name: as_floats(given[name]) for name in self.names}
+
+    def rules(self, values: Mapping[str, Any]) -> list[Rule]:
+        values = {name: on_host(value) for name, value in values.items()}
+        ranges: list[tuple[str, Any, Parameter | Strip]] = [
+            (p.name, values[p.name], p) for p in self.parameters
+        ]
+        if strip := self.strip:
+            label = f"{strip.name} {strip.slope:+g} {strip.partner}".replace("+", "+ ", 1)
+            ranges.append((label, strip.position(values), strip))
+        rules = []
+        for label, value, span in ranges:
+            slack = _SLACK * (span.upper - span.lower)
+            message = (
+                f"{label} = {{:g}} is outside the catalogue's domain,"
+                f" {span.lower:g} to {span.upper:g}"
+            )
+            holds = (value >= span.lower - slack) & (value <= span.upper + slack)
+            rules.append(Rule(holds, message, (value,)))
+        return rules
+
+    def to_cube(self, values: Mapping[str, Any]) -> Any:
+        """Coordinates from 0 to 1 on a last axis. Across the strip, its position is one of them."""
+        columns = []
+        for p in self.parameters:
+            if self.strip and p.name == self.strip.name:
+                value, lower, upper = self.strip.position(values), self.strip.lower, self.strip.upper
+            else:
+                value, lower, upper = (p.to_axis(v) for v in (values[p.name], p.lower, p.upper))
+            columns.append((value - lower) / (upper - lower))
+        xp = namespace(*columns)
+        return xp.stack(xp.broadcast_arrays(*columns), axis=-1)
+
+    def from_cube(self, cube: np.ndarray) -> dict[str, np.ndarray]:
+        """The inverse of `to_cube`."""
+        values = {}
+        for p, column in zip(self.parameters, cube.T, strict=True):
+            if self.strip and p.name == self.strip.name:
+                values[p.name] = self.strip.lower + (self.strip.upper - self.strip.lower) * column
+            else:
+                lower, upper = p.to_axis(p.lower), p.to_axis(p.upper)
+                values[p.name] = p.from_axis(lower + (upper - lower) * column)
+        if self.strip:
+            values[self.strip.name] -= self.strip.slope * values[self.strip.partner]
+        return values
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Domain":
+        parameters = tuple(Parameter(**fields) for fields in stored["parameters"])
+        return cls(parameters, Strip(**stored["strip"]) if stored["strip"] else None)
+
+    @classmethod
+    def around(cls, runs: Mapping[str, np.ndarray]) -> "Domain":
+        """The runs' bounding box, cut by a strip if two parameters were varied together."""
+        parameters = []
+        for name, values in runs.items():
+            lower, upper = float(values.min()), float(values.max())
+            skewed = np.median(values) < 0.75 * lower + 0.25 * upper
+            parameters.append(Parameter(name, lower, upper, log=bool(lower > 0 and skewed)))
+        linear = [p.name for p in parameters if not p.log]
+        if len(linear) < 2:
+            return cls(tuple(parameters))
+        correlation = np.triu(abs(np.corrcoef([runs[name] for name in linear])), 1)
+        if correlation.max() < 0.5:
+            return cls(tuple(parameters))
+        name, partner = (linear[i] for i in divmod(correlation.argmax(), len(linear)))
+        slope = -float(np.polyfit(runs[partner], runs[name], 1)[0])
+        position = runs[name] + slope * runs[partner]
+        strip = Strip(name, partner, slope, float(position.min()), float(position.max()))
+        return cls(tuple(parameters), strip)

@@ -1,0 +1,39 @@
+"""What is public of LoReLi II (Meriot, Semelin & Cornu 2025): its domain and a few runs' figures."""
+
+import numpy as np
+
+from ..errors import InputError
+from ..files import bundled_figures
+from .domain import Domain, Parameter, Strip
+
+DOMAIN = Domain(
+    (
+        Parameter("f_x", 0.1, 10.0, log=True, held=10.0),
+        Parameter("r_hs", 0.0, 1.0, held=0.0),
+        Parameter("log10_tau_sf", 0.8632, 2.026),
+        Parameter("log10_m_min", 8.0, 9.6),
+        Parameter("f_esc", 0.05, 0.5),
+    ),
+    Strip("log10_tau_sf", "log10_m_min", 0.383, 4.54, 5.09),
+)
+FIDUCIAL_RUN = 12958
+FIDUCIAL_TAU = 0.0553
+FIRST_BIN = 0.0256  # 1/Mpc; the published spectra have no power on larger scales
+
+
+def run_parameters(run: int) -> dict[str, float]:
+    """The parameters of a run of which some figure is bundled."""
+    runs = bundled_figures("loreli_runs")
+    if run not in runs["run"]:
+        raise InputError(f"no figures of LoReLi II run {run} are public")
+    return {name: runs[name][runs["run"] == run].item() for name in DOMAIN.names}
+
+
+def published_spectrum(run: int) -> tuple[np.ndarray, np.ndarray]:
+    """ell and the patchy D_ell as the authors computed it, with the damping reversed."""
+    rows = bundled_figures("loreli_spectra")
+    if run not in rows["run"]:
+        known = ", ".join(f"{number:.0f}" for number in np.unique(rows["run"]))
+        raise InputError(f"run {run} has no public spectrum; these have: {known}")
+    rows = rows[rows["run"] == run]
+    return rows["ell"], rows["d_ell"]

@@ -1,0 +1,65 @@
+"""How far a model's predictions are from the runs that it describes."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from ..errors import InputError
+
+_FOLDS = 10
+
+
+class ModelError(eqx.Module):
+    """Covariances of fractional errors: in D_ell at a catalogue's multipoles, and in `DERIVED`."""
+
+    patchy: Float[ArrayLike, "ell ell"]
+    derived: Float[ArrayLike, "3 3"]
+
+    def __add__(self, other: "ModelError") -> "ModelError":
+        return ModelError(self.patchy + other.patchy, self.derived + other.derived)
+
+    def check(self, multipoles: int) -> None:
+        for matrix, size in ((self.patchy, multipoles), (self.derived, 3)):
+            matrix = np.asarray(matrix)
+            if matrix.shape != (size, size) or not np.isfinite(matrix).all():
+                raise InputError(f"a model error must be a finite {size} by {size} covariance")
+            if np.linalg.eigvalsh(matrix)[0] < -1e-6 * matrix.max():
+                raise InputError("a model error's covariance is not positive semi-definite")
+
+    def to_arrays(self, prefix: str) -> dict[str, Any]:
+        return {f"{prefix}_patchy": self.patchy, f"{prefix}_derived": self.derived}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> "ModelError":
+        return cls(arrays[f"{prefix}_patchy"], arrays[f"{prefix}_derived"])
+
+
+def spectrum_covariance(ell: np.ndarray, misfit: np.ndarray) -> np.ndarray:
+    """The second moment of `misfit`'s rows, shrunk towards a Matern kernel in ln ell.
+
+    With few runs the plain moment would claim that some shapes are free of error. The kernel's
+    share and length are those that best predict rows that are left out.
+    """
+    distance = abs(np.log(ell[:, None] / ell))
+    folds = np.array_split(misfit, min(_FOLDS, len(misfit)))
+    scatter = np.array([fold.T @ fold for fold in folds])
+    counts = np.array([len(fold) for fold in folds])
+    others = (scatter.sum(axis=0) - scatter) / (len(misfit) - counts)[:, None, None]
+
+    def shrink(moment: np.ndarray, share: float, length: float) -> np.ndarray:
+        sigma = np.sqrt(np.diagonal(moment, axis1=-2, axis2=-1) + 1e-12)
+        reach = np.sqrt(3) * distance / length
+        kernel = sigma[..., None] * sigma[..., None, :] * (1 + reach) * np.exp(-reach)
+        return (1 - share) * moment + share * kernel
+
+    def cost(choice: tuple[float, float]) -> float:
+        covariance = shrink(others, *choice)
+        chi_squared = np.einsum("fij,fij", np.linalg.inv(covariance), scatter)
+        return chi_squared + counts @ np.linalg.slogdet(covariance)[1]
+
+    choices = itertools.product((0.01, 0.1, 0.2, 0.35, 0.5, 0.75, 1), np.geomspace(0.1, 1.6, 9))
+    return shrink(scatter.sum(axis=0) / len(misfit), *min(choices, key=cost))

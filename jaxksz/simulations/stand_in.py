@@ -1,0 +1,89 @@
+"""The source model under LoReLi II's conventions: our stand-in for those simulations."""
+
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from .. import files
+from ..checks import all_hold, as_floats, enforce, poison, within
+from ..physics.bubbles import BubbleModel
+from ..physics.ksz import ksz_spectrum
+from ..physics.numerics import host_generator
+from ..physics.optical_depth import optical_depth
+from ..physics.sources import Astrophysics, SourceModel
+from . import loreli
+from .catalogue import Catalogue
+from .model_error import ModelError
+from .prediction import Prediction
+
+NAME = "jaxksz stand-in model (calibrated on 21 LoReLi II spectra; not LoReLi II itself)"
+ELL = np.geomspace(500, 14500, 24)  # the range of the real spectra
+MAX_RUNS = 200_000
+
+
+class StandIn(eqx.Module):
+    """Called like an `Emulator`, but solves the source model and the kSZ integral.
+
+    It keeps the authors' conventions (volume weighting, the 97% cut, the box and its grid), since
+    only those can be checked against real runs. The damping is put right.
+    """
+
+    sources: SourceModel
+
+    @classmethod
+    def load(cls) -> "StandIn":
+        """With the constants calibrated on all the real runs."""
+        with files.reading(files.DATA / "calibration.h5", "table") as (_, metadata):
+            return cls.from_constants(metadata["constants"])
+
+    @classmethod
+    def from_constants(cls, constants: dict[str, Any]) -> "StandIn":
+        own = {name: as_floats(value) for name, value in constants.items()}
+        bubbles = BubbleModel(**{name: own.pop(name) for name in BubbleModel.__dataclass_fields__})
+        return cls(SourceModel(**own, bubbles=bubbles))
+
+    def __call__(self, galaxies: Any, ell: Any, *, reversed_damping: bool = False) -> Prediction:
+        values, ell = loreli.DOMAIN.values_of(galaxies), as_floats(ell)
+        enforce(_rules(values, ell))
+        return _predict(self, values, ell, reversed_damping)
+
+    def catalogue(self, runs: int, *, key: jax.Array) -> Catalogue:
+        """Runs on a scrambled Halton design over LoReLi II's domain."""
+        from scipy.stats import qmc
+
+        enforce([within("runs", runs, 1, MAX_RUNS)])
+        design = qmc.Halton(len(loreli.DOMAIN.names), rng=host_generator(key)).random(runs)
+        # Some runs land on the faces, where an emulator would otherwise be least accurate.
+        values = loreli.DOMAIN.from_cube(np.clip(1.06 * design - 0.03, 0, 1))
+        result = jax.lax.map(partial(self, ell=ELL), values, batch_size=min(runs, 64))
+        return Catalogue(
+            name=NAME,
+            parameters=values,
+            ell=ELL,
+            patchy=result.patchy,
+            tau=result.tau,
+            z=result.history.z[0],
+            x_hii=result.history.values,
+            domain=loreli.DOMAIN,
+            real_run_error=ModelError.from_arrays(files.bundled_table("calibration"), "real_run_error"),
+        )
+
+
+def _rules(values: dict[str, Any], ell: Any) -> list:
+    covered = within("ell", ell, ELL[0], ELL[-1], "the stand-in's range")
+    return [*loreli.DOMAIN.rules(values), covered]
+
+
+@partial(jax.jit, static_argnums=3)
+def _predict(model: StandIn, values: dict[str, Any], ell: Any, reversed_damping: bool) -> Prediction:
+    history, electrons = model.sources(Astrophysics(**values))
+    spectrum = ksz_spectrum(
+        ell, history, electrons, k_min=loreli.FIRST_BIN, reversed_damping=reversed_damping
+    )
+    early, z_mid, late = history.redshift_at(np.array([0.25, 0.5, 0.75]))
+    tau = optical_depth(history)
+    prediction = Prediction(spectrum.patchy, tau, z_mid, early - late, history, NAME)
+    return poison(prediction, all_hold(_rules(values, ell)))
