@@ -26,3 +26,13 @@ from .simulations.domain import Strip as Strip
 from .simulations.model_error import ModelError as ModelError
 from .simulations.prediction import Prediction as Prediction
 from .simulations.stand_in import StandIn as StandIn
+from .inference.fitting import fit as fit
+from .inference.model import numpyro_model as numpyro_model
+from .inference.posterior import Posterior as Posterior
+from .observation.bandpowers import Bandpowers as Bandpowers
+from .observation.curves import foreground_residual as foreground_residual
+from .observation.curves import late_template as late_template
+from .observation.mocks import loreli_mock as loreli_mock
+from .observation.mocks import mock as mock
+from .observation.setups import Setup as Setup
+from .observation.surveys import Survey as Survey

@@ -1,6 +1,6 @@
 """Input checks that raise on concrete values and turn traced results into NaN."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -28,11 +28,19 @@ def as_floats(value: Any) -> Any:
     if isinstance(value, jax.Array):
         return value if jnp.issubdtype(value.dtype, jnp.floating) else value.astype(float)
     try:
-        return np.asarray(value, dtype=float)
+        return np.array(value, dtype=float)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(value, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"expected numbers: {error}") from None
+
+
+def fresh(tree: Tree) -> Tree:
+    """New views of long-lived NumPy arrays.
+
+    JAX remembers the precision in which it first met an array, even after x64 is switched.
+    """
+    return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
 def is_traced(*values: Any) -> bool:
@@ -91,6 +99,12 @@ def explain_nan(result: Any, rules: Callable[[], Iterable[Rule]]) -> None:
     """Raise the reason for a concrete NaN result. `rules` costs nothing on valid calls."""
     if not is_traced(result) and np.isnan(result).any():
         enforce(rules())
+
+
+def choose(what: str, name: Any, options: Mapping[str, Tree]) -> Tree:
+    if not isinstance(name, str) or name not in options:
+        raise InputError(f"unknown {what} {name!r}: choose from {', '.join(options)}")
+    return options[name]
 
 
 def require_scalars(owner: Any, *names: str) -> None:

@@ -6,12 +6,14 @@ import os
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
+from .checks import fresh
 from .errors import InputError
 
 DATA = Path(__file__).parent / "data"
@@ -56,8 +58,10 @@ def reading(path: PathLike, kind: str) -> Iterator[tuple[Arrays, Any]]:
             _check_format(file, kind)
             if sum(math.prod(item.shape) * item.dtype.itemsize for item in file.values()) > MAX_BYTES:
                 raise InputError(f"its arrays are larger than the limit of {MAX_BYTES >> 30} GiB")
-            contents = {name: item[()] for name, item in file.items()}
+            contents = {name: item[...] for name, item in file.items()}
             metadata = json.loads(file.attrs["metadata"])
+        for array in contents.values():
+            array.setflags(write=False)
         yield contents, metadata
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -81,6 +85,11 @@ def _check_format(file: h5py.File, kind: str) -> None:
 
 
 def bundled_table(name: str) -> Arrays:
+    return fresh(_bundled_table(name))
+
+
+@cache
+def _bundled_table(name: str) -> Arrays:
     with reading(DATA / f"{name}.h5", "table") as (arrays, _):
         return arrays
 

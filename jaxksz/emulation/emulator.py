@@ -10,7 +10,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from .. import files
-from ..checks import all_hold, as_floats, enforce, on_host, poison, within
+from ..checks import all_hold, as_floats, enforce, fresh, on_host, poison, within
 from ..errors import InputError
 from ..physics.histories import TabulatedHistory
 from ..physics.numerics import matmul, namespace
@@ -59,8 +59,8 @@ class Emulator(eqx.Module):
         xp, spline = namespace(ell), _spline(self.ell)
         ln_ell = xp.log(xp.where(rule.holds, ell, np.nan))
         piece = (ln_ell[..., None] >= spline.x[1:-1]).sum(axis=-1)
-        step = (ln_ell - xp.asarray(spline.x)[piece])[..., None]
-        a, b, c, d = xp.asarray(spline.c)[:, piece]
+        step = (ln_ell - xp.asarray(fresh(spline.x))[piece])[..., None]
+        a, b, c, d = xp.asarray(fresh(spline.c))[:, piece]
         return ((a * step + b) * step + c) * step + d
 
     @property
@@ -100,12 +100,11 @@ class Emulator(eqx.Module):
     def load(cls, path: files.PathLike | None = None) -> "Emulator":
         """From a file; by default the bundled one, which learned our stand-in for LoReLi II."""
         if path is None:
-            return _bundled()
+            return fresh(_bundled())
         with files.reading(path, "emulator") as (arrays, metadata):
             for name, array in arrays.items():
                 if not np.isfinite(array).all():
                     raise ValueError(f"{name} is not finite")
-                array.setflags(write=False)
             weights, biases = (
                 tuple(arrays[f"{part}_{layer}"] for layer in range(metadata["layers"]))
                 for part in ("weights", "biases")

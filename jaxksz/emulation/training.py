@@ -95,7 +95,7 @@ def train(catalogue: Catalogue, *, key: jax.Array, recipe: Recipe | None = None)
     scale[catalogue.ell.size] /= _TAU_WEIGHT
     rows = np.hstack([inputs, (vectors - centre) / scale])[seen]
     ensemble = _optimise(rows, inputs.shape[1], recipe, rng.spawn(recipe.members))
-    ensemble = ensemble.followed_by(np.diag(scale), centre)
+    ensemble = jax.tree.map(np.float32, ensemble.followed_by(np.diag(scale), centre))
 
     predicted = np.asarray(jax.jit(Ensemble.mean)(ensemble, inputs[held_out]), float)
     if not np.isfinite(predicted).all():

@@ -1,6 +1,5 @@
 """The background cosmology and the matter power spectra. Lengths are in Mpc, with no h."""
 
-from functools import cache
 from typing import Any
 
 import equinox as eqx
@@ -124,10 +123,6 @@ def _at_wavenumbers(table: Any, k: Any) -> Any:
     return cubic_lookup(table, index.reshape(1, -1)).reshape(rows, *np.shape(k))
 
 
-@cache
 def planck18() -> Cosmology:
     """Planck 2018: H0 67.36, ombh2 0.02237, omch2 0.12, A_s 2.1e-9, n_s 0.9649, 0.06 eV."""
-    tables = {name: np.squeeze(table) for name, table in bundled_table("planck18").items()}
-    for table in jax.tree.leaves(tables):
-        table.setflags(write=False)
-    return Cosmology(**tables)
+    return Cosmology(**{name: table.squeeze() for name, table in bundled_table("planck18").items()})

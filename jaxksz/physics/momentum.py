@@ -4,7 +4,6 @@ With spectra held on a grid of wavenumbers, the first term is linear in P_ee and
 quadratic form in b P_lin. Their weights depend on geometry alone: `rebuild/kernels.py` makes them.
 """
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -44,7 +43,6 @@ class Kernel(NamedTuple):
     first_output: int = FIRST_OUTPUT
 
 
-@cache
 def kernel(era: str, first_output: int = FIRST_OUTPUT) -> Kernel:
     """The weights for the "patchy" or the "late" era, for the nodes from `first_output` on."""
     tables, skipped = bundled_table(f"kernel_{era}"), first_output - FIRST_OUTPUT

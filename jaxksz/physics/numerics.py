@@ -1,6 +1,5 @@
 """Small numerical tools that the physics shares."""
 
-from functools import cache
 from typing import Any
 
 import jax
@@ -10,14 +9,12 @@ from jaxtyping import ArrayLike, Float
 from numpy.polynomial import legendre
 
 
-@cache
 def gauss_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Gauss-Legendre nodes and weights on [0, 1]."""
     nodes, weights = legendre.leggauss(count)
     return (nodes + 1) / 2, weights / 2
 
 
-@cache
 def running_gauss_weights(count: int) -> np.ndarray:
     """Row i integrates from 0 up to node i of `gauss_rule`, from the values at all the nodes."""
     nodes = 2 * gauss_rule(count)[0] - 1

@@ -1,6 +1,5 @@
 """Free electrons along the line of sight, and their Thomson optical depth."""
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -79,7 +78,6 @@ def sightline(history: AbstractHistory, cosmology: Cosmology, x_end: Any) -> Sig
     return Sightline(z, x_hii, d_eta_dt * weights[-1], opacity, tau[:-1], tau[-1])
 
 
-@cache
 def _running_weights(count: int) -> np.ndarray:
     """Row i integrates up to node i of the three eras; one more row integrates over all."""
     counts = (_IONISED_NODES, count, count)

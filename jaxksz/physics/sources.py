@@ -20,8 +20,7 @@ _EARLY_ESCAPE = 0.003
 _GYR = 977.79  # 1 / (km/s/Mpc)
 _RECOMBINATIONS_PER_GYR = 1.55e-3  # alpha_B n_H today, at 1e4 K
 _STEPS = 96
-_Z = np.geomspace(26, 2.5, 193) - 1
-_K = np.geomspace(1e-3, 1e3, 400)
+_Z_FIRST, _Z_LAST = 25.0, 1.5
 
 
 class Astrophysics(eqx.Module):
@@ -88,11 +87,12 @@ class SourceModel(eqx.Module):
 
 def mass_variance(log10_mass: Any, cosmology: Cosmology) -> Array:
     """sigma^2 of the linear density today, in spheres that hold this many solar masses."""
+    k = np.geomspace(1e-3, 1e3, 400)
     radius = jnp.cbrt(3 / (4 * np.pi * cosmology.matter_density)) * 10 ** (log10_mass / 3)
-    y = jnp.maximum(_K * radius, 0.05)  # below this the window is 1, and its formula is all rounding
+    y = jnp.maximum(k * radius, 0.05)  # below this the window is 1, and its formula is all rounding
     window = 3 * (jnp.sin(y) - y * jnp.cos(y)) / y**3
-    per_ln_k = _K**3 * cosmology.linear_power_today(_K) / (2 * np.pi**2)
-    return matmul(window**2, per_ln_k) * np.log(_K[1] / _K[0])
+    per_ln_k = k**3 * cosmology.linear_power_today(k) / (2 * np.pi**2)
+    return matmul(window**2, per_ln_k) * np.log(k[1] / k[0])
 
 
 @jax.jit
@@ -131,7 +131,8 @@ def _solve(
         return jnp.stack([multiplicity * cosmology.growth_rate(z), formation / hubble, net / hubble])
 
     # Fixed steps keep the result smooth in the parameters.
-    ln_a = -jnp.log1p(_Z)
+    z = np.geomspace(1 + _Z_FIRST, 1 + _Z_LAST, 2 * _STEPS + 1) - 1
+    ln_a = -jnp.log1p(z)
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(per_ln_a),
         diffrax.Tsit5(),
@@ -139,7 +140,7 @@ def _solve(
         t1=ln_a[-1],
         dt0=None,
         y0=jnp.zeros(3),
-        stepsize_controller=diffrax.StepTo(ln_a[:: (_Z.size - 1) // _STEPS]),
+        stepsize_controller=diffrax.StepTo(ln_a[::2]),
         saveat=diffrax.SaveAt(ts=ln_a),
         adjoint=diffrax.DirectAdjoint(),
         max_steps=_STEPS,
@@ -151,9 +152,9 @@ def _solve(
     electrons = BubbleElectrons(
         model=model.bubbles,
         f_esc=galaxies.f_esc,
-        z=_Z[::-1],
-        ln_halo_bias=jnp.log(halo_bias(_Z))[::-1],
-        ln_switched=jnp.log(switched(_Z, stars, photons))[::-1],
+        z=z[::-1],
+        ln_halo_bias=jnp.log(halo_bias(z))[::-1],
+        ln_switched=jnp.log(switched(z, stars, photons))[::-1],
         ln_early_share=jnp.log(early_yield * stars / photons)[::-1],
     )
-    return TabulatedHistory(_Z, x_hii), electrons
+    return TabulatedHistory(z, x_hii), electrons

@@ -83,8 +83,8 @@ class Calibration:
         blocks = [c[np.ix_(seen, seen)] for c, seen in zip(covariances, self._observed, strict=True)]
         self._whiten = block_diag(*(np.linalg.inv(np.linalg.cholesky(block)) for block in blocks))
         self._owner = np.repeat(self.runs, self._observed.sum(axis=1))
-        values = {name: table[name] for name in loreli.DOMAIN.names}
-        self.predict = jax.jit(lambda u: jax.vmap(partial(_model_run, u, *grid))(values))
+        self.values = {name: table[name] for name in loreli.DOMAIN.names}
+        self.predict = jax.jit(lambda u: jax.vmap(partial(_model_run, u, *grid))(self.values))
         self._jacobian = jax.jit(jax.jacfwd(lambda u: self.predict(u).flat()))
 
     def fit(self, start: np.ndarray, without: int | None = None) -> np.ndarray:
@@ -168,8 +168,13 @@ def calibration(folder: Path) -> None:
         predicted = [[part[i] for part in problem.predict(u)] for i, u in enumerate(refits)]
         left_out = Figures(*map(np.array, zip(*predicted, strict=True)))
         error, scores = measure(LeftOut(_ELL, LEVELS, problem.data, left_out))
+        model = stand_in.StandIn.from_constants(constants(best))
+        right = np.asarray(jax.vmap(lambda values: model(values, _ELL).patchy)(problem.values))
+        reversed_ = np.exp(problem.predict(best).ln_d_ell)
     arrays = error.to_arrays("real_run_error") | {
         "runs": problem.runs,
+        "ell": _ELL,
+        "damping_correction": right / reversed_,
         "constants_without_run": np.array(list(constants(refits.T).values())).T,
     }
     metadata = {"catalogue": stand_in.NAME, "constants": constants(best), "leave_one_out": scores}

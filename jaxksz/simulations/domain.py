@@ -34,6 +34,9 @@ class Parameter:
         if not (0 if self.log else -np.inf) < self.lower < self.upper < np.inf:
             raise InputError(f"{self.name} cannot range from {self.lower:g} to {self.upper:g}")
 
+    def contains(self, value: Any) -> Rule:
+        return _inside(self.name, on_host(value), self.lower, self.upper)
+
     def to_axis(self, value: Any) -> Any:
         """The coordinate in which the parameter is evenly sampled."""
         return namespace(value).log(value) if self.log else value
@@ -53,7 +56,23 @@ class Strip:
     upper: float
 
     def position(self, values: Mapping[str, Any]) -> Any:
-        return values[self.name] + self.slope * values[self.partner]
+        return on_host(values[self.name]) + self.slope * on_host(values[self.partner])
+
+    def contains(self, values: Mapping[str, Any]) -> Rule:
+        return _inside(self._formula, self.position(values), self.lower, self.upper)
+
+    @property
+    def _formula(self) -> str:
+        return f"{self.name} {'+' if self.slope > 0 else '-'} {abs(self.slope):g} {self.partner}"
+
+    def __str__(self) -> str:
+        return f"{self.lower:g} <= {self._formula} <= {self.upper:g}"
+
+
+def _inside(label: str, value: Any, lower: float, upper: float) -> Rule:
+    slack = _SLACK * (upper - lower)
+    message = f"{label} = {{:g}} is outside the catalogue's domain, {lower:g} to {upper:g}"
+    return Rule((value >= lower - slack) & (value <= upper + slack), message, (value,))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,23 +111,8 @@ class Domain:
         return {name: as_floats(given[name]) for name in self.names}
 
     def rules(self, values: Mapping[str, Any]) -> list[Rule]:
-        values = {name: on_host(value) for name, value in values.items()}
-        ranges: list[tuple[str, Any, Parameter | Strip]] = [
-            (p.name, values[p.name], p) for p in self.parameters
-        ]
-        if strip := self.strip:
-            label = f"{strip.name} {strip.slope:+g} {strip.partner}".replace("+", "+ ", 1)
-            ranges.append((label, strip.position(values), strip))
-        rules = []
-        for label, value, span in ranges:
-            slack = _SLACK * (span.upper - span.lower)
-            message = (
-                f"{label} = {{:g}} is outside the catalogue's domain,"
-                f" {span.lower:g} to {span.upper:g}"
-            )
-            holds = (value >= span.lower - slack) & (value <= span.upper + slack)
-            rules.append(Rule(holds, message, (value,)))
-        return rules
+        rules = [p.contains(values[p.name]) for p in self.parameters]
+        return [*rules, self.strip.contains(values)] if self.strip else rules
 
     def to_cube(self, values: Mapping[str, Any]) -> Any:
         """Coordinates from 0 to 1 on a last axis. Across the strip, its position is one of them."""

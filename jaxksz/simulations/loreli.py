@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..errors import InputError
-from ..files import bundled_figures
+from ..files import bundled_figures, bundled_table
 from .domain import Domain, Parameter, Strip
 
 DOMAIN = Domain(
@@ -37,3 +37,11 @@ def published_spectrum(run: int) -> tuple[np.ndarray, np.ndarray]:
         raise InputError(f"run {run} has no public spectrum; these have: {known}")
     rows = rows[rows["run"] == run]
     return rows["ell"], rows["d_ell"]
+
+
+def corrected_spectrum(run: int) -> tuple[np.ndarray, np.ndarray]:
+    """`published_spectrum` with the damping put right, by the stand-in's ratio of the two."""
+    ell, d_ell = published_spectrum(run)
+    table = bundled_table("calibration")
+    correction = table["damping_correction"][table["runs"] == run][0]
+    return ell, d_ell * correction[np.searchsorted(table["ell"], ell)]

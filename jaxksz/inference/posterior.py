@@ -1,0 +1,174 @@
+"""The result of a fit."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc
+
+from .. import files
+from ..observation.bandpowers import Bandpowers
+from ..observation.setups import Setup
+from ..text import printable
+from .diagnostics import MAX_R_HAT, MIN_ESS, Diagnostics
+from .summaries import Summary, estimate, flattening_weights
+
+MIN_P_VALUE = 1e-3
+AMPLITUDES = ("a_bias", "a_hksz")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Posterior:
+    """Draws from `fit`, and what is needed to judge them.
+
+    Attributes:
+        samples: each free or derived parameter, as (chain, draw).
+        prior_samples: draws of the same parameters from the prior.
+        fixed: the parameters that were held, and their values.
+        catalogue: the runs behind the emulator.
+        chi_squared: the lowest among the draws, with the model's error in the covariance.
+    """
+
+    samples: dict[str, np.ndarray]
+    prior_samples: dict[str, np.ndarray]
+    diverging: np.ndarray
+    diagnostics: Diagnostics
+    fixed: dict[str, float]
+    data: Bandpowers
+    setup: Setup
+    template: str
+    catalogue: str
+    chi_squared: float
+
+    @property
+    def converged(self) -> bool:
+        return self.diagnostics.converged
+
+    @property
+    def p_value(self) -> float:
+        """The chance of so large a chi-squared. It errs high, with a degree of freedom a band."""
+        return float(chdtrc(self.data.ell.size, max(self.chi_squared, 0)))
+
+    @property
+    def describes_data(self) -> bool:
+        return self.p_value >= MIN_P_VALUE
+
+    @property
+    def warnings(self) -> list[str]:
+        """Why this fit should not be trusted; empty if nothing is wrong."""
+        found = []
+        if not self.converged:
+            found.append(
+                f"NOT CONVERGED: {self._sampling}; needed are {MIN_ESS} effective samples,"
+                f" R-hat below {MAX_R_HAT} and no divergence"
+            )
+        if not self.describes_data:
+            found.append(
+                f"POOR FIT: the model cannot describe the data (chi-squared {self.chi_squared:.4g}"
+                f" for {self.data.ell.size} bands, p = {self.p_value:.1g})"
+            )
+        return found
+
+    @property
+    def _sampling(self) -> str:
+        ess, r_hat, divergences = self.diagnostics
+        return f"{ess:.0f} effective samples, R-hat {r_hat:.3f}, {divergences} divergences"
+
+    def weights(self, name: str) -> np.ndarray | None:
+        """The prior-flattening weights of `samples[name].ravel()`. Amplitudes have none."""
+        if name in AMPLITUDES:
+            return None
+        return flattening_weights(self.samples[name].ravel(), self.prior_samples[name])
+
+    def summary(self, *, paper_statistics: bool | None = None) -> Summary:
+        """Means, widths and biases. `paper_statistics` means prior flattening, CI68+ and b*.
+
+        By default they are used in the paper's set-up only.
+        """
+        paper = self.setup.paper_statistics if paper_statistics is None else paper_statistics
+        truth = {name: float(value) for name, value in self.data.truth.items()}
+        estimates = {
+            name: estimate(
+                draws.ravel(),
+                truth.get(name),
+                conservative=paper,
+                weights=self.weights(name) if paper else None,
+            )
+            for name, draws in self.samples.items()
+        }
+        survey = f", survey {self.data.survey}" if self.data.survey else ""
+        held = ", ".join(f"{name} = {value:g}" for name, value in self.fixed.items())
+        heading = (
+            f"Set-up {self.setup.name}{survey}" + (f"; holding {held}" if held else ""),
+            f"Catalogue: {self.catalogue}",
+            f"Data: {self.data.origin}",
+            f"{self._sampling}; chi-squared {self.chi_squared:.1f} for {self.data.ell.size} bands",
+            *self.warnings,
+        )
+        return Summary(estimates, tuple(map(printable, heading)), paper)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def to_arviz(self) -> Any:
+        """ArviZ's container, with the posterior, the prior, the divergences and the data."""
+        import arviz
+
+        groups = {
+            "posterior": self.samples,
+            "prior": {name: draws[None] for name, draws in self.prior_samples.items()},
+            "sample_stats": {"diverging": self.diverging},
+            "observed_data": {"band_powers": self.data.d_ell},
+        }
+        axes = {"coords": {"ell": self.data.ell}, "dims": {"band_powers": ["ell"]}}
+        # ArviZ 1 takes the groups as one mapping; ArviZ 0, which Python 3.11 gets, as keywords.
+        if arviz.__version__.startswith("0."):
+            converted = arviz.from_dict(**groups, **axes)
+        else:
+            converted = arviz.from_dict(groups, **axes)
+        about = {"catalogue": self.catalogue, "data": self.data.origin, "setup": self.setup.name}
+        for part in (converted, converted.posterior):
+            part.attrs.update(about, warnings="; ".join(self.warnings))
+        return converted
+
+    def save(self, path: files.PathLike) -> None:
+        data = self.data
+        arrays = {
+            "samples": np.stack(list(self.samples.values())),
+            "prior_samples": np.stack([self.prior_samples[name] for name in self.samples]),
+            "diverging": self.diverging,
+            "ell": data.ell,
+            "d_ell": data.d_ell,
+            "covariance": data.covariance,
+        }
+        metadata = {name: getattr(self, name) for name in _PLAIN_FIELDS} | {
+            "parameters": list(self.samples),
+            "diagnostics": self.diagnostics._asdict(),
+            "warnings": self.warnings,
+            "setup": dataclasses.asdict(self.setup),
+            "data": {
+                "origin": data.origin,
+                "survey": data.survey,
+                "truth": {name: float(value) for name, value in data.truth.items()},
+                "setup": data.setup and dataclasses.asdict(data.setup),
+            },
+        }
+        files.write(path, "posterior", arrays, metadata)
+
+    @classmethod
+    def load(cls, path: files.PathLike) -> "Posterior":
+        with files.reading(path, "posterior") as (arrays, metadata):
+            names, about = metadata["parameters"], metadata["data"]
+            about["setup"] = about["setup"] and Setup(**about["setup"])
+            return cls(
+                samples=dict(zip(names, arrays["samples"], strict=True)),
+                prior_samples=dict(zip(names, arrays["prior_samples"], strict=True)),
+                diverging=arrays["diverging"],
+                diagnostics=Diagnostics(**metadata["diagnostics"]),
+                data=Bandpowers(arrays["ell"], arrays["d_ell"], covariance=arrays["covariance"], **about),
+                setup=Setup(**metadata["setup"]),
+                **{name: metadata[name] for name in _PLAIN_FIELDS},
+            )
+
+
+_PLAIN_FIELDS = ("fixed", "template", "catalogue", "chi_squared")

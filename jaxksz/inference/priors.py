@@ -1,0 +1,125 @@
+"""Flat priors over an emulator's domain, with any parameter fixed, freed or narrowed."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from ..checks import Rule, as_floats, choose, enforce, on_host, within
+from ..errors import InputError
+from ..physics.numerics import namespace
+from ..simulations.domain import Domain, Parameter
+
+A_HKSZ = Parameter("a_hksz", 0.0, 10.0)
+A_BIAS_SIGMA = 0.038
+
+
+class Prior(eqx.Module):
+    """Uniform over the domain and `bounds`; in the logarithm for a `log` parameter.
+
+    A fixed parameter has equal bounds. `free` is in the order of drawing, in which the parameter
+    across a strip comes after its partner. a_hksz has bounds too, but is not among `free`.
+    """
+
+    bounds: dict[str, tuple[Any, Any]]
+    domain: Domain = eqx.field(static=True)
+    free: tuple[str, ...] = eqx.field(static=True)
+    fits_a_hksz: bool = eqx.field(static=True)
+
+    @classmethod
+    def over(
+        cls,
+        domain: Domain,
+        *,
+        fixed: Mapping[str, Any],
+        free: Iterable[str],
+        bounds: Mapping[str, tuple[Any, Any]],
+        truth: Mapping[str, Any],
+    ) -> "Prior":
+        """Parameters that the domain holds stay at their `truth`, unless told otherwise."""
+        parameters = {p.name: p for p in (*domain.parameters, A_HKSZ)}
+        freed = {*free, *bounds}
+        for name in (*fixed, *freed):
+            choose("parameter", name, parameters)
+        if both := freed & {*fixed}:
+            raise InputError(f"{both.pop()} cannot be both fixed and free")
+        held = {
+            name: truth.get(name, p.held)
+            for name, p in parameters.items()
+            if p.held is not None and name not in freed
+        } | dict(fixed)
+
+        ranges = {}
+        for name, p in parameters.items():
+            given = (held[name],) * 2 if name in held else bounds.get(name, (p.lower, p.upper))
+            pair = on_host(as_floats(given))
+            if pair.shape != (2,):
+                raise InputError(f"{name} needs one number if fixed, or two bounds; got {given}")
+            ranges[name] = lower, upper = pair[0], pair[1]
+            enforce([within(name, pair, 0, 100) if p is A_HKSZ else p.contains(pair)])
+            if name not in held:
+                enforce([Rule(lower < upper, f"the bounds on {name} must rise")])
+        names = [name for name in domain.names if name not in held]
+        names.sort(key=lambda name: domain.strip is not None and name == domain.strip.name)
+        prior = cls(ranges, domain, tuple(names), "a_hksz" not in held)
+        prior._check_strip()
+        return prior
+
+    def _check_strip(self) -> None:
+        if (strip := self.domain.strip) is None:
+            return
+        if strip.name not in self.free and strip.partner not in self.free:
+            enforce([strip.contains(self.fixed)])
+            return
+        lower, upper = self.interval(strip.partner, {})
+        message = f"no values of {strip.name} and {strip.partner} are left in the strip, {strip}"
+        if strip.partner not in self.free:
+            lower, upper = self.interval(strip.name, self.fixed)
+        enforce([Rule(lower < upper, message)])
+
+    @property
+    def fixed(self) -> dict[str, Any]:
+        names = [name for name in self.domain.names if name not in self.free]
+        return {name: self.bounds[name][0] for name in names + ["a_hksz"] * (not self.fits_a_hksz)}
+
+    def interval(self, name: str, drawn: Mapping[str, Any]) -> tuple[Any, Any]:
+        """The values that are open to a free parameter, given those drawn before it."""
+        strip, (lower, upper) = self.domain.strip, self.bounds[name]
+        if strip is None or name not in (strip.name, strip.partner):
+            return lower, upper
+        if name == strip.name:
+            shift = strip.slope * drawn[strip.partner]
+            ends = strip.lower - shift, strip.upper - shift
+        else:
+            other = self.bounds[strip.name]
+            ends = (strip.lower - other[1]) / strip.slope, (strip.upper - other[0]) / strip.slope
+            ends = ends if strip.slope > 0 else (ends[1], ends[0])
+        xp = namespace(lower, *ends)
+        return xp.maximum(lower, ends[0]), xp.minimum(upper, ends[1])
+
+    def log_weight(self, values: Mapping[str, Any]) -> Any:
+        """What makes the joint density flat, where bounds cut the strip to an uneven width."""
+        strip = self.domain.strip
+        if strip is None or strip.name not in self.free:
+            return 0.0
+        lower, upper = self.interval(strip.name, values)
+        xp = namespace(lower, upper)
+        return xp.log(xp.maximum((upper - lower) / (strip.upper - strip.lower), 1e-30))
+
+    def from_cube(self, cube: Any) -> dict[str, Any]:
+        """Every parameter of the domain, from a last axis of fractions of each free interval."""
+        values = {name: value for name, value in self.fixed.items() if name != "a_hksz"}
+        for index, name in enumerate(self.free):
+            parameter = self.domain[name]
+            lower, upper = map(parameter.to_axis, self.interval(name, values))
+            values[name] = parameter.from_axis(lower + (upper - lower) * cube[..., index])
+        return values
+
+    def draw(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """`count` draws of the free parameters, from a resampled Latin hypercube."""
+        strata = np.broadcast_to(np.arange(count)[:, None], (count, len(self.free)))
+        values = self.from_cube((rng.permuted(strata, axis=0) + rng.random(strata.shape)) / count)
+        running = np.cumsum(np.broadcast_to(np.exp(self.log_weight(values)), count))
+        kept = np.searchsorted(running, (np.arange(count) + 0.5) * running[-1] / count)
+        return {name: values[name][kept] for name in self.free}

@@ -1,0 +1,76 @@
+"""Means, widths and biases: plain, or by the paper's statistics (its sections 3.4.4 and 3.4.5)."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ..text import table
+
+_BINS = 40
+_DENSITY_FLOOR = 0.02  # of the peak, so that a few draws at the prior's edge cannot take over
+
+
+class Estimate(NamedTuple):
+    """`bias` is (mean - truth) / sigma. It and `truth` are None where the truth is not known."""
+
+    mean: float
+    sigma: float
+    truth: float | None
+    bias: float | None
+
+
+def flattening_weights(samples: np.ndarray, prior_samples: np.ndarray) -> np.ndarray:
+    """One over the prior's one-dimensional density at each sample."""
+    counts, edges = np.histogram(prior_samples, _BINS)
+    density = np.interp(samples, (edges[1:] + edges[:-1]) / 2, counts / counts.max())
+    return 1 / np.maximum(density, _DENSITY_FLOOR)
+
+
+def ci68_plus(samples: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """Twice the larger distance from the mean to an end of the central 68% interval."""
+    ends = np.quantile(samples, [0.16, 0.84], weights=weights, method="inverted_cdf")
+    return 2 * float(abs(ends - np.average(samples, weights=weights)).max())
+
+
+def estimate(
+    samples: np.ndarray, truth: float | None, *, conservative: bool, weights: np.ndarray | None = None
+) -> Estimate:
+    """sigma is the standard deviation or, if `conservative`, CI68+ / 2, which makes the bias b*."""
+    mean = float(np.average(samples, weights=weights))
+    sigma = ci68_plus(samples, weights) / 2 if conservative else float(samples.std())
+    return Estimate(mean, sigma, truth, None if truth is None or not sigma else (mean - truth) / sigma)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Summary(Mapping[str, Estimate]):
+    """An `Estimate` for each parameter. It prints as a table, under the lines of `heading`."""
+
+    estimates: dict[str, Estimate]
+    heading: tuple[str, ...]
+    paper_statistics: bool
+
+    def __getitem__(self, name: str) -> Estimate:
+        return self.estimates[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.estimates)
+
+    def __len__(self) -> int:
+        return len(self.estimates)
+
+    def rows(self) -> list[list[str]]:
+        """The table's cells, with its header first."""
+        sigma, bias = ("CI68+/2", "b*") if self.paper_statistics else ("sigma", "bias")
+        return [["parameter", "mean", sigma, "truth", bias]] + [
+            [name, f"{e.mean:.4g}", f"{e.sigma:#.2g}", _cell(e.truth, ".4g"), _cell(e.bias, "+.2f")]
+            for name, e in self.items()
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.heading, table(self.rows())])
+
+
+def _cell(value: float | None, style: str) -> str:
+    return "-" if value is None else format(value, style)

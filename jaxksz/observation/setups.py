@@ -1,0 +1,41 @@
+"""The two sets of assumptions under which band powers are made and fitted."""
+
+import dataclasses
+
+import numpy as np
+
+from ..checks import choose
+
+BAND_CENTRES = np.array([*range(1500, 6501, 500), 7500, 8500, 9500], dtype=float)
+BAND_CENTRES.setflags(write=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What is assumed of the noise, of the model's error and in summaries.
+
+    Attributes:
+        white_noise_share: of sigma_0^2. The paper's Eq. 9 has a half.
+        primary_cmb: whether the lensed primary CMB adds to the variance.
+        published_error: the paper's diagonal sigma_emu and its a_bias, in place of the emulator's
+            own measured covariance.
+        paper_statistics: summarise with prior flattening, CI68+ and b*.
+    """
+
+    name: str
+    white_noise_share: float
+    primary_cmb: bool
+    published_error: bool
+    paper_statistics: bool
+
+
+SETUPS = {
+    "paper": Setup("paper", 0.5, primary_cmb=False, published_error=True, paper_statistics=True),
+    "realistic": Setup(
+        "realistic", 1.0, primary_cmb=True, published_error=False, paper_statistics=False
+    ),
+}
+
+
+def as_setup(setup: str | Setup) -> Setup:
+    return setup if isinstance(setup, Setup) else choose("setup", setup, SETUPS)

@@ -1,0 +1,96 @@
+"""Surveys, their noise, and the error on a band power (the paper's Eqs. 8 and 9)."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from ..checks import Rule, as_floats, choose, enforce, on_host, positive, within
+from ..errors import InputError
+from ..physics.numerics import namespace
+from .curves import foreground_residual, lensed_cmb
+from .setups import Setup, as_setup
+
+_ARCMINUTE = np.pi / 10800
+
+
+class Survey(eqx.Module):
+    """A sky fraction, a Gaussian beam's FWHM in arcminutes, and white noise in µK arcminutes.
+
+    `foregrounds` scales the foreground residual: 0 leaves it out.
+    """
+
+    f_sky: Any = eqx.field(converter=as_floats)
+    beam_fwhm: Any = eqx.field(converter=as_floats)
+    noise: Any = eqx.field(converter=as_floats)
+    foregrounds: Any = eqx.field(converter=as_floats, default=1.0, kw_only=True)
+    name: str = eqx.field(static=True, default="custom", kw_only=True)
+
+    def rules(self) -> list[Rule]:
+        return [
+            positive("f_sky", self.f_sky),
+            within("f_sky", self.f_sky, 0, 1),
+            within("beam_fwhm", self.beam_fwhm, 0, 60),
+            within("noise", self.noise, 0, 1e4),
+            within("foregrounds", self.foregrounds, 0, 1e4),
+        ]
+
+    def __check_init__(self) -> None:
+        enforce(self.rules())
+
+    @classmethod
+    def named(cls, survey: "str | Survey") -> "Survey":
+        """One of the paper's Table 1, "so-lat" or "stage4". A `Survey` passes through."""
+        return survey if isinstance(survey, Survey) else choose("survey", survey, SURVEYS)
+
+    def noise_power(self, ell: Any, *, setup: str | Setup = "realistic") -> Any:
+        """N_ell of Eq. 9 as D_ell, in µK²: the instrument plus the foreground residual."""
+        ell = on_host(as_floats(ell))
+        beam, depth = on_host(self.beam_fwhm) * _ARCMINUTE, on_host(self.noise) * _ARCMINUTE
+        modes = ell * (ell + 1)
+        deconvolution = namespace(ell, beam).exp(modes * beam**2 / (8 * np.log(2)))
+        instrument = as_setup(setup).white_noise_share * depth**2 * deconvolution
+        return instrument * modes / (2 * np.pi) + on_host(self.foregrounds) * foreground_residual(ell)
+
+    def error_budget(
+        self, ell: Any, signal: Any, *, setup: str | Setup = "realistic", delta_ell: Any = None
+    ) -> dict[str, Any]:
+        """The terms of `sigma`, which add linearly."""
+        ell, setup = on_host(as_floats(ell)), as_setup(setup)
+        delta_ell = _steps(ell) if delta_ell is None else on_host(as_floats(delta_ell))
+        rules = [*self.rules(), positive("a band's width in ell", delta_ell)]
+        enforce(rules)
+        per_band = (2 / ((2 * ell + 1) * on_host(self.f_sky) * delta_ell)) ** 0.5
+        for rule in rules:
+            per_band = per_band * namespace(rule.holds).where(rule.holds, 1, np.nan)
+        foregrounds = on_host(self.foregrounds) * foreground_residual(ell)
+        powers = {
+            "sample variance": on_host(as_floats(signal)),
+            "instrument": self.noise_power(ell, setup=setup) - foregrounds,
+            "foregrounds": foregrounds,
+        }
+        if setup.primary_cmb:
+            powers["primary CMB"] = lensed_cmb(ell)
+        return {name: per_band * power for name, power in powers.items()}
+
+    def sigma(
+        self, ell: Any, signal: Any, *, setup: str | Setup = "realistic", delta_ell: Any = None
+    ) -> Any:
+        """Eq. 8: the error in µK² on band powers whose kSZ D_ell is `signal`.
+
+        By default each band's width, `delta_ell`, is the step to the next band.
+        """
+        return sum(self.error_budget(ell, signal, setup=setup, delta_ell=delta_ell).values())
+
+
+def _steps(ell: Any) -> Any:
+    if ell.ndim != 1 or ell.size < 2:
+        raise InputError("give delta_ell, or a list of at least two rising multipoles")
+    steps = ell[1:] - ell[:-1]
+    return namespace(ell).append(steps, steps[-1])
+
+
+SURVEYS = {
+    "so-lat": Survey(0.4, 1.5, 6.0, name="so-lat"),
+    "stage4": Survey(0.6, 0.42, 0.7, name="stage4"),
+}
