@@ -24,12 +24,19 @@ PathLike = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
 
 
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` only if the block succeeds."""
+def check_writable(path: PathLike) -> Path:
     path = Path(path)
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
+    if path.exists() and not path.is_file():
+        raise InputError(f"cannot write {path}: it exists and is not a file")
+    return path.resolve()
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` only if the block succeeds."""
+    path = check_writable(path)
     scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
         yield scratch
@@ -56,7 +63,10 @@ def reading(path: PathLike, kind: str) -> Iterator[tuple[Arrays, Any]]:
     try:
         with h5py.File(path, "r") as file:
             _check_format(file, kind)
-            if sum(math.prod(item.shape) * item.dtype.itemsize for item in file.values()) > MAX_BYTES:
+            if (
+                sum(math.prod(item.shape) * item.dtype.itemsize for item in file.values())
+                > MAX_BYTES
+            ):
                 raise InputError(f"its arrays are larger than the limit of {MAX_BYTES >> 30} GiB")
             contents = {name: item[...] for name, item in file.items()}
             metadata = json.loads(file.attrs["metadata"])

@@ -83,7 +83,9 @@ class Emulator(eqx.Module):
         )
 
     def save(self, path: files.PathLike) -> None:
-        arrays = {"ell": self.ell, "levels": self.levels} | self.held_out_error.to_arrays("held_out_error")
+        arrays = {"ell": self.ell, "levels": self.levels} | self.held_out_error.to_arrays(
+            "held_out_error"
+        )
         if self.real_run_error is not None:
             arrays |= self.real_run_error.to_arrays("real_run_error")
         for layer, weights in enumerate(self.ensemble.weights):

@@ -134,7 +134,9 @@ def _optimise(
     # NumPy makes the optimiser's zeros and the shuffles, since JAX would compile each of them.
     moments = jax.eval_shape(_ADAM.init, ensemble)
     moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), moments)
-    ensemble, moments, table, watched_rows = jax.device_put((ensemble, moments, rows, rows[watched]))
+    ensemble, moments, table, watched_rows = jax.device_put(
+        (ensemble, moments, rows, rows[watched])
+    )
     rate = np.full(recipe.members, recipe.learning_rate)
     lowest, stalled = np.full(recipe.members, np.inf), np.zeros(recipe.members, int)
     for _ in range(recipe.epochs):

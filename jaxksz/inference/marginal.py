@@ -12,6 +12,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import log_ndtr, ndtr
 from jaxtyping import Array, Float
 from scipy.interpolate import CubicSpline
@@ -121,12 +122,12 @@ def _log_likelihood(patchy: Array, bands: Bands) -> tuple[Array, Array]:
 
 
 def _with_gradient(patchy: Array, bands: Bands) -> tuple[tuple[Array, Array], Array]:
-    size, error = patchy.size, bands.fractional_error
+    error = bands.fractional_error
     covariance = bands.noise + jnp.outer(patchy, patchy) * error
-    vectors = jnp.stack([bands.data - patchy, bands.template])
-    bordered = jnp.block([[covariance, vectors.T], [vectors, jnp.zeros((2, 2))]])
-    swept, log_determinant = _sweep(bordered, size)
-    r_r, r_t, t_t = -swept[-2, -2], -swept[-2, -1], -swept[-1, -1]
+    root = jax.lax.linalg.cholesky(covariance, symmetrize_input=False)
+    whiten = solve_triangular(root, jnp.eye(patchy.size), lower=True)
+    white = matmul(jnp.stack([bands.data - patchy, bands.template, patchy]), whiten.T)
+    (r_r, r_t, m_r), (_, t_t, m_t), (_, _, m_m) = matmul(white, white.T)
 
     centre = width = mean = variance = log_mass = jnp.zeros_like(r_r)
     chi_squared = at_centre = r_r
@@ -142,35 +143,15 @@ def _with_gradient(patchy: Array, bands: Bands) -> tuple[tuple[Array, Array], Ar
         chi_squared = at_centre + t_t * (jnp.clip(centre, lower, upper) - centre) ** 2
 
     # The gradient of the marginal is that of the full likelihood, averaged over a_hksz.
-    pull, template = swept[-2, :size] - mean * swept[-1, :size], swept[-1, :size]
-    gradient = (
-        pull * (1 + matmul(pull * patchy, error))
-        + variance * template * matmul(template * patchy, error)
-        + matmul(swept[:size, :size] * error, patchy)
-    )
-    products = matmul(swept[:, :size], patchy)
-    m_m = -matmul(products[:size], patchy)
-    amplitudes = jnp.stack(Amplitudes(chi_squared, centre, width, *products[size:], m_m))
-    return (log_mass - (at_centre + log_determinant) / 2, amplitudes), gradient
+    residual, template = matmul(white[:2], whiten)
+    pull = residual - mean * template
+    curvature = jnp.outer(pull, pull) + variance * jnp.outer(template, template)
+    gradient = pull + matmul((curvature - matmul(whiten.T, whiten)) * error, patchy)
+    value = log_mass - at_centre / 2 - jnp.log(root.diagonal()).sum()
+    return (value, jnp.stack(Amplitudes(chi_squared, centre, width, m_r, m_t, m_m))), gradient
 
 
 _log_likelihood.defvjp(_with_gradient, lambda gradient, cotangent: (cotangent[0] * gradient, None))
-
-
-def _sweep(matrix: Array, pivots: int) -> tuple[Array, Array]:
-    """[[C, V], [V^T, 0]] becomes [[-C^-1, C^-1 V], [V^T C^-1, -V^T C^-1 V]]; also ln det C.
-
-    This is Gauss-Jordan elimination. Unlike a LAPACK call, it vectorises across chains.
-    """
-
-    def eliminate(pivot: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        matrix, log_determinant = state
-        row, elsewhere = matrix[pivot], jnp.asarray(1 - np.eye(len(matrix)))[pivot]
-        update = row * elsewhere + (elsewhere - 1)
-        rest = matrix * jnp.outer(elsewhere, elsewhere)
-        return rest - jnp.outer(update, update / row[pivot]), log_determinant + jnp.log(row[pivot])
-
-    return jax.lax.fori_loop(0, pivots, eliminate, (matrix, jnp.zeros_like(matrix[0, 0])))
 
 
 def _truncated(bounds: Float[Array, " 2"]) -> tuple[Array, Array, Array]:

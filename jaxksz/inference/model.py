@@ -27,7 +27,9 @@ def numpyro_model(data: Bandpowers, **options: Any) -> dict[str, Any]:
     for name in prior.free + ("a_hksz",) * prior.fits_a_hksz:
         family = dist.LogUniform if name in prior.free and prior.domain[name].log else dist.Uniform
         # Without validation, NumPyro's flat densities stay finite outside their bounds.
-        values[name] = numpyro.sample(name, family(*prior.interval(name, values), validate_args=True))
+        values[name] = numpyro.sample(
+            name, family(*prior.interval(name, values), validate_args=True)
+        )
     numpyro.factor("strip_width", prior.log_weight(values))
     if problem.a_bias_sigma:
         values["a_bias"] = numpyro.sample("a_bias", dist.Normal(1.0, problem.a_bias_sigma))

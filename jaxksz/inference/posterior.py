@@ -165,7 +165,9 @@ class Posterior:
                 prior_samples=dict(zip(names, arrays["prior_samples"], strict=True)),
                 diverging=arrays["diverging"],
                 diagnostics=Diagnostics(**metadata["diagnostics"]),
-                data=Bandpowers(arrays["ell"], arrays["d_ell"], covariance=arrays["covariance"], **about),
+                data=Bandpowers(
+                    arrays["ell"], arrays["d_ell"], covariance=arrays["covariance"], **about
+                ),
                 setup=Setup(**metadata["setup"]),
                 **{name: metadata[name] for name in _PLAIN_FIELDS},
             )

@@ -35,12 +35,18 @@ def ci68_plus(samples: np.ndarray, weights: np.ndarray | None = None) -> float:
 
 
 def estimate(
-    samples: np.ndarray, truth: float | None, *, conservative: bool, weights: np.ndarray | None = None
+    samples: np.ndarray,
+    truth: float | None,
+    *,
+    conservative: bool,
+    weights: np.ndarray | None = None,
 ) -> Estimate:
     """sigma is the standard deviation or, if `conservative`, CI68+ / 2, which makes the bias b*."""
     mean = float(np.average(samples, weights=weights))
     sigma = ci68_plus(samples, weights) / 2 if conservative else float(samples.std())
-    return Estimate(mean, sigma, truth, None if truth is None or not sigma else (mean - truth) / sigma)
+    return Estimate(
+        mean, sigma, truth, None if truth is None or not sigma else (mean - truth) / sigma
+    )
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -45,7 +45,9 @@ class Bandpowers(eqx.Module):
     ) -> None:
         self.ell, self.d_ell = on_host(as_floats(ell)), on_host(as_floats(d_ell))
         if self.ell.ndim != 1 or not 1 <= self.ell.size <= MAX_BANDS:
-            raise InputError(f"ell must list 1 to {MAX_BANDS} multipoles; its shape is {self.ell.shape}")
+            raise InputError(
+                f"ell must list 1 to {MAX_BANDS} multipoles; its shape is {self.ell.shape}"
+            )
         _require_shape("d_ell", self.d_ell, self.ell.shape)
         enforce([positive("ell", self.ell), finite("d_ell", self.d_ell)])
         if (sigma is None) == (covariance is None):
@@ -93,7 +95,9 @@ class Bandpowers(eqx.Module):
         stamp = f"jaxksz band powers, format version {tables.FORMAT_VERSION}, from {self.origin!a}"
         with replacing(path) as scratch:
             rows = np.column_stack([self.ell, self.d_ell, self.sigma])
-            np.savetxt(scratch, rows, "%.17g", ",", header=f"# {stamp}\nell,D_ell,sigma", comments="")
+            np.savetxt(
+                scratch, rows, "%.17g", ",", header=f"# {stamp}\nell,D_ell,sigma", comments=""
+            )
             if covariance is not None:
                 with replacing(covariance) as matrix:
                     np.savetxt(matrix, self.covariance, "%.17g", ",", header=stamp)
@@ -108,7 +112,9 @@ def _check_covariance(covariance: np.ndarray) -> None:
     enforce([finite("the covariance", covariance)])
     variance = covariance.diagonal()
     if (variance <= 0).any():
-        raise InputError(f"the covariance is not positive definite: a variance is {variance.min():g}")
+        raise InputError(
+            f"the covariance is not positive definite: a variance is {variance.min():g}"
+        )
     correlation = covariance / np.sqrt(np.outer(variance, variance))
     if abs(correlation - correlation.T).max() > 1e-4:
         raise InputError("the covariance is not symmetric")

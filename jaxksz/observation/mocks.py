@@ -71,10 +71,16 @@ def _observe(
     template: str,
     key: jax.Array | None,
 ) -> Bandpowers:
-    survey, setup, a_hksz = Survey.named(survey), as_setup(setup), on_host(as_floats(truth["a_hksz"]))
+    survey, setup, a_hksz = (
+        Survey.named(survey),
+        as_setup(setup),
+        on_host(as_floats(truth["a_hksz"])),
+    )
     enforce([within("a_hksz", a_hksz, 0, 100)])
     d_ell = on_host(patchy) + a_hksz * late_template(ell, template)
     sigma = survey.sigma(ell, d_ell, setup=setup, delta_ell=delta_ell)
     if key is not None:
         d_ell = d_ell + sigma * on_host(jax.random.normal(key, d_ell.shape))
-    return Bandpowers(ell, d_ell, sigma, truth=truth, origin=origin, survey=survey.name, setup=setup)
+    return Bandpowers(
+        ell, d_ell, sigma, truth=truth, origin=origin, survey=survey.name, setup=setup
+    )

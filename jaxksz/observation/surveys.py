@@ -50,7 +50,9 @@ class Survey(eqx.Module):
         modes = ell * (ell + 1)
         deconvolution = namespace(ell, beam).exp(modes * beam**2 / (8 * np.log(2)))
         instrument = as_setup(setup).white_noise_share * depth**2 * deconvolution
-        return instrument * modes / (2 * np.pi) + on_host(self.foregrounds) * foreground_residual(ell)
+        return instrument * modes / (2 * np.pi) + on_host(self.foregrounds) * foreground_residual(
+            ell
+        )
 
     def error_budget(
         self, ell: Any, signal: Any, *, setup: str | Setup = "realistic", delta_ell: Any = None

@@ -40,7 +40,9 @@ def read_columns(path: PathLike, *, needs_sigma: bool, max_rows: int) -> dict[st
         if above and not above[-1].text.startswith("#") and len(_cells(above[-1].text)) == width:
             _refuse_unknown_header(path, above[-1])
         if not len(wanted) <= width <= len(_NAMES):
-            raise InputError(f"{path} has {width} columns and no header; expected ell, D_ell, sigma")
+            raise InputError(
+                f"{path} has {width} columns and no header; expected ell, D_ell, sigma"
+            )
         header = list(_NAMES)[:width]
     for name in _NAMES:
         if header.count(name) > 1 or (name in wanted and name not in header):
@@ -61,7 +63,9 @@ def read_columns(path: PathLike, *, needs_sigma: bool, max_rows: int) -> dict[st
 def read_matrix(path: PathLike, *, max_rows: int) -> np.ndarray:
     lines = _lines(path)
     rows = _rows(path, lines[_first_row(path, lines) :], max_rows)
-    return np.array([[_number(path, line, cell, "a value") for cell in cells] for line, cells in rows])
+    return np.array(
+        [[_number(path, line, cell, "a value") for cell in cells] for line, cells in rows]
+    )
 
 
 def _lines(path: PathLike) -> list[_Line]:
@@ -90,7 +94,10 @@ def _cells(text: str) -> list[str]:
     separator = next((mark for mark in ";|\t," if mark in text.strip()), " ")
     if separator == "\t":
         text = re.sub(r",?\t+", "\t", text)
-    cells = [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True))]
+    cells = [
+        cell.strip()
+        for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+    ]
     while cells and not cells[-1]:
         cells.pop()
     return cells

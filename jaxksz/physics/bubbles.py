@@ -80,7 +80,9 @@ class BubbleElectrons(AbstractElectrons):
         shot_noise = volume / x * jnp.exp(-slope / 2 * jnp.log1p((k * radius) ** 2))
 
         clustering = 5 * jnp.exp(model.ln_clustering + ln_bias) * (1 - x) * photons / x
-        bias = 1 + clustering / jnp.sqrt(1 + (k * radius * jnp.exp(model.ln_clustering_radius)) ** 2)
+        bias = 1 + clustering / jnp.sqrt(
+            1 + (k * radius * jnp.exp(model.ln_clustering_radius)) ** 2
+        )
         level = jnp.exp(model.ln_gas_power + model.gas_power_by_f_esc * ln_f_esc)
         gas = level * bias**2 * cosmology.nonlinear_power(k, z)
         gridded = (shot_noise + gas) * jnp.exp(-((k / jnp.exp(model.ln_k_grid)) ** 2))

@@ -128,7 +128,9 @@ def _solve(
         late_yield = switched(z, stars, photons) * (galaxies.f_esc - _EARLY_ESCAPE) * uv
         recombination = jnp.exp(model.ln_clumping) * _RECOMBINATIONS_PER_GYR * (1 + z) ** 3
         net = (early_yield + late_yield) * formation + recombination * jnp.expm1(-photons)
-        return jnp.stack([multiplicity * cosmology.growth_rate(z), formation / hubble, net / hubble])
+        return jnp.stack(
+            [multiplicity * cosmology.growth_rate(z), formation / hubble, net / hubble]
+        )
 
     # Fixed steps keep the result smooth in the parameters.
     z = np.geomspace(1 + _Z_FIRST, 1 + _Z_LAST, 2 * _STEPS + 1) - 1

@@ -80,7 +80,9 @@ class Calibration:
         self.data = Figures(*map(np.array, zip(*rows, strict=True)))
 
         self._observed = np.isfinite(self.data.flat())
-        blocks = [c[np.ix_(seen, seen)] for c, seen in zip(covariances, self._observed, strict=True)]
+        blocks = [
+            c[np.ix_(seen, seen)] for c, seen in zip(covariances, self._observed, strict=True)
+        ]
         self._whiten = block_diag(*(np.linalg.inv(np.linalg.cholesky(block)) for block in blocks))
         self._owner = np.repeat(self.runs, self._observed.sum(axis=1))
         self.values = {name: table[name] for name in loreli.DOMAIN.names}

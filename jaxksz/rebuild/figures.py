@@ -38,9 +38,13 @@ def figures(folder: Path, source: Path) -> None:
     runs = [*spectra, *histories, *marks, _RUN_11022 | {"run": "11022"}]
     digitised = f"{_LORELI}. Model-digitised from plots"
     write("loreli_runs", _LORELI, ("run", *DOMAIN.names), runs)
-    write("loreli_spectra", f"{digitised}, but for run 12958", ("run", "ell", "d_ell", "err"), spectra)
+    write(
+        "loreli_spectra", f"{digitised}, but for run 12958", ("run", "ell", "d_ell", "err"), spectra
+    )
     write("loreli_histories", _LORELI, ("run", "z", "x_hii"), histories)
     write("loreli_history_marks", _LORELI, ("run", "z_002", "z_050", "z_098"), marks)
     write("loreli_p_ee", digitised, ("run", "x_hii", "k", "log10_p_ee"), p_ee)
     write("paper_emulator_error", _LORELI, ("ell", "sigma_emu"), read("loreli/emulator_error.csv"))
-    write("foreground_residual", _FOREGROUNDS, ("ell", "d_ell"), read("noise/foreground_residual.csv"))
+    write(
+        "foreground_residual", _FOREGROUNDS, ("ell", "d_ell"), read("noise/foreground_residual.csv")
+    )

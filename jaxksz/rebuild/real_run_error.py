@@ -50,7 +50,9 @@ def _derived_covariance(runs: LeftOut) -> np.ndarray:
     """Few runs have a public tau, so its error is what their errors in the midpoint imply."""
 
     def summaries(z_levels: np.ndarray) -> np.ndarray:
-        z = dict(zip(runs.levels, z_levels[np.isfinite(runs.real.z_levels).any(axis=1)].T, strict=True))
+        z = dict(
+            zip(runs.levels, z_levels[np.isfinite(runs.real.z_levels).any(axis=1)].T, strict=True)
+        )
         tau = jax.vmap(lambda z_mid: optical_depth(TanhHistory(z_mid)))(z[0.5])
         return np.log([tau, z[0.5], z[0.25] - z[0.75], z[0.02] - z[0.98]])
 

@@ -70,7 +70,9 @@ class Catalogue:
     def _check_shapes(self) -> None:
         runs, redshifts = self.tau.size, self.x_hii.shape[-1:]
         if not runs or self.ell.size < 4:
-            raise InputError(f"a catalogue needs runs and 4 multipoles, not {runs} and {self.ell.size}")
+            raise InputError(
+                f"a catalogue needs runs and 4 multipoles, not {runs} and {self.ell.size}"
+            )
         expected = [
             *((name, value, (runs,)) for name, value in self.parameters.items()),
             ("tau", self.tau, (runs,)),
@@ -106,6 +108,8 @@ class Catalogue:
                 name=metadata["catalogue"],
                 parameters=dict(zip(domain.names, arrays["parameters"].T, strict=True)),
                 domain=domain,
-                real_run_error=ModelError.from_arrays(arrays, "real_run_error") if stands_in else None,
+                real_run_error=ModelError.from_arrays(arrays, "real_run_error")
+                if stands_in
+                else None,
                 **{name: arrays[name] for name in _ARRAYS},
             )

@@ -30,7 +30,9 @@ class Parameter:
 
     def __post_init__(self) -> None:
         if not (self.name.isascii() and self.name.isidentifier()):
-            raise InputError(f"parameter name {self.name!r} must be letters, digits and underscores")
+            raise InputError(
+                f"parameter name {self.name!r} must be letters, digits and underscores"
+            )
         if not (0 if self.log else -np.inf) < self.lower < self.upper < np.inf:
             raise InputError(f"{self.name} cannot range from {self.lower:g} to {self.upper:g}")
 
@@ -119,7 +121,11 @@ class Domain:
         columns = []
         for p in self.parameters:
             if self.strip and p.name == self.strip.name:
-                value, lower, upper = self.strip.position(values), self.strip.lower, self.strip.upper
+                value, lower, upper = (
+                    self.strip.position(values),
+                    self.strip.lower,
+                    self.strip.upper,
+                )
             else:
                 value, lower, upper = (p.to_axis(v) for v in (values[p.name], p.lower, p.upper))
             columns.append((value - lower) / (upper - lower))

@@ -68,7 +68,9 @@ class StandIn(eqx.Module):
             z=result.history.z[0],
             x_hii=result.history.values,
             domain=loreli.DOMAIN,
-            real_run_error=ModelError.from_arrays(files.bundled_table("calibration"), "real_run_error"),
+            real_run_error=ModelError.from_arrays(
+                files.bundled_table("calibration"), "real_run_error"
+            ),
         )
 
 
@@ -78,7 +80,9 @@ def _rules(values: dict[str, Any], ell: Any) -> list:
 
 
 @partial(jax.jit, static_argnums=3)
-def _predict(model: StandIn, values: dict[str, Any], ell: Any, reversed_damping: bool) -> Prediction:
+def _predict(
+    model: StandIn, values: dict[str, Any], ell: Any, reversed_damping: bool
+) -> Prediction:
     history, electrons = model.sources(Astrophysics(**values))
     spectrum = ksz_spectrum(
         ell, history, electrons, k_min=loreli.FIRST_BIN, reversed_damping=reversed_damping

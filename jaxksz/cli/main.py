@@ -1,0 +1,129 @@
+"""The command line's arguments. JAX is imported only once a command runs."""
+
+import argparse
+import json
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from ..errors import FitWarning, InputError
+from ..text import printable
+
+BAD_INPUT = 2
+GALAXY_PARAMETERS = {
+    "f_x": "the X-ray efficiency",
+    "r_hs": "the hard X-ray fraction",
+    "log10_tau_sf": "the star-formation time, in Gyr",
+    "log10_m_min": "the lightest star-forming halo, in solar masses",
+    "f_esc": "the escape fraction",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number") from None
+
+
+def _numbers(text: str) -> list[float]:
+    return [_number(part) for part in text.split(",")]
+
+
+def _names(text: str) -> list[str]:
+    return [part.strip().replace("-", "_") for part in text.split(",")]
+
+
+def _assignments(text: str) -> list[tuple[str, float]]:
+    pairs = [part.partition("=") for part in text.split(",")]
+    if not all(equals for _, equals, _ in pairs):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE,..., not {text!r}")
+    return [(_names(name)[0], _number(value)) for name, _, value in pairs]
+
+
+def _seed(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 2**31):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 2^31 - 1")
+    return int(text)
+
+
+_PAIRS: dict[str, Any] = {"type": _assignments, "action": "extend", "metavar": "NAME=V,..."}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "--ell": {"type": _numbers, "metavar": "L,...", "help": "multipoles (the paper's 14)"},
+    "--emulator": {"metavar": "FILE", "help": "from `jaxksz train` (the bundled stand-in's)"},
+    "--setup": {"choices": ["paper", "realistic"], "help": "the noise, model error and summaries"},
+    "--template": {"choices": ["gorce", "shaw"], "default": "gorce", "help": "the late-time shape"},
+    "--fix": _PAIRS | {"help": "hold these parameters"},
+    "--free": {"type": _names, "action": "extend", "metavar": "NAME,...", "help": "fit these too"},
+    "--seed": {"type": _seed, "default": 0, "help": "of the random numbers (0)"},
+    "--out": {"metavar": "DIR", "help": "write the posteriors and the figures here"},
+}
+_FIT_OPTIONS = ("--setup", "--emulator", "--template", "--fix", "--free", "--seed", "--out")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="jaxksz", description="Reionisation from the kSZ power spectrum.")
+    parser.add_argument("--version", action="version", version=version("jaxksz"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *options: str) -> Any:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.add_argument("--json", action="store_true", help="print only JSON")
+        for option in options:
+            added.add_argument(option, **_OPTIONS[option])
+        return added.add_argument
+
+    add = command("spectrum", "the patchy and late kSZ spectra of a parametric model", "--ell")
+    add("--z-mid", type=_number, required=True, help="the redshift of half ionisation")
+    add("--z-end", type=_number, required=True, help="the redshift of full ionisation")
+    add("--log10-alpha0", type=_number, required=True, help="the bubbles' power, in Mpc^3")
+    add("--kappa", type=_number, required=True, help="the bubbles' wavenumber, in 1/Mpc")
+    add("--x-end", type=_number, help="the ionised fraction that ends the patchy era (1)")
+    add("--k-min", type=_number, help="a box's lowest wavenumber, in 1/Mpc (none)")
+
+    add = command("predict", "the emulator's patchy spectrum and history", "--ell", "--emulator")
+    for name, meaning in GALAXY_PARAMETERS.items():
+        add(f"--{name.replace('_', '-')}", type=_number, metavar="V", help=meaning)
+    add("--at", **_PAIRS, help="parameters by name, for any emulator")
+
+    add = command("forecast", "the paper's forecast, on LoReLi II run 12958", *_FIT_OPTIONS)
+    add("--survey", choices=["so-lat", "stage4"], help="only this one")
+    add("--at", **_PAIRS, help="take the mock from the emulator, with these changes to that run")
+
+    add = command("fit", "fit a table of band powers", *_FIT_OPTIONS)
+    add("file", metavar="FILE", help="columns ell, D_ell and sigma, in uK^2")
+    add("--covariance", metavar="FILE", help="a full covariance, in uK^4")
+
+    add = command("train", "train an emulator on a catalogue", "--seed")
+    add("catalogue", metavar="CATALOGUE")
+    add("--out", metavar="EMULATOR", required=True, help="the file to write")
+    add("--recipe", choices=["default", "paper"], default="default")
+    add("--members", type=int, help="networks in the ensemble (5)")
+    add("--epochs", type=int, help="at most this many (500)")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exits with 0, or 2 for bad input, or 3 if a fit has not converged."""
+    try:
+        options = _parser().parse_args(arguments)
+        from . import fits, models
+
+        run = getattr(fits if options.command in ("fit", "forecast") else models, options.command)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FitWarning)  # the report carries them
+            report = run(options)
+    except (InputError, OSError) as error:
+        print(f"jaxksz: error: {printable(str(error))}", file=sys.stderr)
+        return BAD_INPUT
+    print(json.dumps(report.json, indent=1, allow_nan=False) if options.json else report.text)
+    for warning in report.warnings:
+        print(f"jaxksz: warning: {warning}", file=sys.stderr)
+    return report.status

@@ -1,0 +1,74 @@
+"""The commands `spectrum`, `predict` and `train`."""
+
+import dataclasses
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxksz as jk
+
+from ..files import check_writable
+from ..observation.setups import BAND_CENTRES
+from ..simulations.prediction import DERIVED
+from ..text import printable, table
+from .main import GALAXY_PARAMETERS
+from .report import Report, by_name
+
+
+def spectrum(options: Namespace) -> Report:
+    history = jk.PowerLawHistory(options.z_mid, options.z_end)
+    electrons = jk.GorceElectrons(options.log10_alpha0, options.kappa)
+    ell = options.ell or BAND_CENTRES
+    result = jk.ksz_spectrum(ell, history, electrons, x_end=options.x_end, k_min=options.k_min)
+    columns = {"ell": ell, "patchy": result.patchy, "late": result.late}
+    return _spectra(columns, {"tau": jk.optical_depth(history)}, None)
+
+
+def predict(options: Namespace) -> Report:
+    flags = [(name, getattr(options, name)) for name in GALAXY_PARAMETERS]
+    parameters = by_name([pair for pair in flags if pair[1] is not None] + (options.at or []))
+    ell = options.ell or BAND_CENTRES
+    prediction = jk.Emulator.load(options.emulator)(parameters, ell)
+    derived = {name: getattr(prediction, name) for name in DERIVED}
+    return _spectra({"ell": ell, "patchy": prediction.patchy}, derived, prediction.catalogue)
+
+
+def _spectra(columns: dict[str, Any], scalars: dict[str, Any], catalogue: str | None) -> Report:
+    result = {name: np.asarray(value).tolist() for name, value in (columns | scalars).items()}
+    rows = [[f"{value:.5g}" for value in row] for row in zip(*columns.values(), strict=True)]
+    header = [name if name == "ell" else f"{name} [uK^2]" for name in columns]
+    lines = [table([header, *rows]), *(f"{name} = {result[name]:.4g}" for name in scalars)]
+    if catalogue is not None:
+        result["catalogue"] = catalogue
+        lines.insert(0, printable(f"Catalogue: {catalogue}"))
+    return Report(result, "\n".join(lines))
+
+
+def train(options: Namespace) -> Report:
+    catalogue, out = jk.Catalogue.load(options.catalogue), Path(options.out)
+    if out.exists() and out.samefile(options.catalogue):
+        raise jk.InputError(f"--out {out} would overwrite the catalogue")
+    check_writable(out)
+    changes = {name: getattr(options, name) for name in ("members", "epochs")}
+    recipe = dataclasses.replace(
+        jk.Recipe.paper() if options.recipe == "paper" else jk.Recipe(),
+        **{name: value for name, value in changes.items() if value is not None},
+    )
+    emulator, held_out, errors = jk.train(
+        catalogue, key=jax.random.key(options.seed), recipe=recipe
+    )
+    emulator.save(out)
+    rows = [
+        [name, f"{error:.2%}" if name == "patchy" else f"{error:.2g}"]
+        for name, error in errors.items()
+    ]
+    lines = [
+        printable(f"Catalogue: {catalogue.name}"),
+        table([[f"{held_out.size} held-out runs of {len(catalogue)}", "rms error"], *rows]),
+        printable(f"Wrote {out}"),
+    ]
+    counts = {"runs": len(catalogue), "held_out_runs": held_out.size}
+    return Report(errors | counts | {"catalogue": catalogue.name}, "\n".join(lines))
