@@ -75,24 +75,29 @@ def enforce(rules: Iterable[Rule]) -> None:
         if is_traced(holds) or np.asarray(holds).all():
             continue
         first = np.argmin(holds)
+        # An eager `grad` traces its values, but still knows them.
+        known = (jax.lax.stop_gradient(v) if is_traced(v) else v for v in values)
         offenders = [
             np.nan if is_traced(value) else np.broadcast_to(value, np.shape(holds)).flat[first]
-            for value in values
+            for value in known
         ]
         raise InputError(message.format(*offenders))
 
 
-def all_hold(rules: Iterable[Rule]) -> jax.Array:
-    valid = jnp.asarray(True)
+def all_hold(rules: Iterable[Rule]) -> Any:
+    valid: Any = np.True_
     for rule in rules:
-        valid &= jnp.all(rule.holds)
+        valid = valid & on_host(rule.holds).all()
     return valid
 
 
 def poison(tree: Tree, valid: Any) -> Tree:
-    """NaN wherever not `valid`. It multiplies, so that gradients are NaN there too."""
-    factor = jnp.where(valid, 1.0, jnp.nan)
-    return jax.tree.map(lambda leaf: leaf * factor, tree)
+    """NaN wherever not `valid`, in the gradients too."""
+    if not is_traced(valid) and np.all(valid):
+        return tree
+    # Not a NaN constant: XLA's CPU compiler can turn the exponential of one into stray numbers.
+    keep = jnp.where(valid, 1.0, 0.0)
+    return jax.tree.map(lambda leaf: leaf / keep * keep, tree)
 
 
 def explain_nan(result: Any, rules: Callable[[], Iterable[Rule]]) -> None:

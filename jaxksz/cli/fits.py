@@ -6,6 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -94,8 +95,8 @@ def _real_mock(emulator: jk.Emulator, point: dict[str, float], choices: Any) -> 
     data = jk.loreli_mock(**choices)
     # As in the paper, the true a_bias is how far the run lies above the emulator.
     patchy = data.d_ell - choices["a_hksz"] * jk.late_template(data.ell, choices["template"])
-    data.truth["a_bias"] = np.mean(patchy / np.asarray(emulator(point, data.ell).patchy))
-    return data
+    a_bias = np.mean(patchy / np.asarray(emulator(point, data.ell).patchy))
+    return eqx.tree_at(lambda data: data.truth, data, data.truth | {"a_bias": a_bias})
 
 
 def _fit(data: jk.Bandpowers, emulator: jk.Emulator, options: Namespace) -> jk.Posterior:

@@ -57,7 +57,7 @@ class Emulator(eqx.Module):
         rule = within("ell", ell, self.ell[0], self.ell[-1], "the emulator's range")
         enforce([rule])
         xp, spline = namespace(ell), _spline(self.ell)
-        ln_ell = xp.log(xp.where(rule.holds, ell, np.nan))
+        ln_ell = xp.log(poison(ell, rule.holds))
         piece = (ln_ell[..., None] >= spline.x[1:-1]).sum(axis=-1)
         step = (ln_ell - xp.asarray(fresh(spline.x))[piece])[..., None]
         a, b, c, d = xp.asarray(fresh(spline.c))[:, piece]
@@ -75,6 +75,10 @@ class Emulator(eqx.Module):
         weights = self.interpolation(ell)
         smooth = matmul(matmul(weights, self.error.patchy), weights.T)
         return smooth + _BETWEEN_NODES**2 * np.eye(len(weights))
+
+    def __hash__(self) -> int:
+        """So that `jax.jit(emulator)` works. Equality still compares the weights."""
+        return hash((self.catalogue, self.domain, self.ell))
 
     def __repr__(self) -> str:
         return (
@@ -158,11 +162,12 @@ def _spline(ell: tuple[float, ...]) -> CubicSpline:
 def _predict(emulator: Emulator, values: dict[str, Any], interpolation: Any) -> Prediction:
     def one(point: dict[str, Any]) -> Prediction:
         vector = emulator.ensemble.mean(network_inputs(emulator.domain, point)[None])[0]
-        vector = poison(vector, all_hold(emulator.domain.rules(point)))
         ln_patchy, derived, z = targets.decode(vector, emulator.levels)
         history = TabulatedHistory(z, emulator.levels)
         patchy = jnp.exp(matmul(interpolation, ln_patchy))
-        return Prediction(patchy, *derived, history=history, catalogue=emulator.catalogue)
+        tau, z_mid, duration = derived
+        prediction = Prediction(patchy, tau, z_mid, duration, history, emulator.catalogue)
+        return poison(prediction, all_hold(emulator.domain.rules(point)))
 
     points = dict(zip(values, jnp.broadcast_arrays(*values.values()), strict=True))
     for _ in range(max(value.ndim for value in points.values())):

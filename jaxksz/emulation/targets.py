@@ -29,12 +29,13 @@ def encode(catalogue: Catalogue) -> tuple[tuple[float, ...], np.ndarray]:
     return tuple(_LEVELS[shared].tolist()), np.log(vectors)
 
 
+def straightened(x_hii: np.ndarray) -> np.ndarray:
+    """ln(-ln(1 - x)), in which a history is nearly linear in z."""
+    return np.log(-np.log1p(-np.clip(x_hii, 1e-9, 1 - 1e-9)))
+
+
 def _crossings(z: np.ndarray, x_hii: np.ndarray) -> np.ndarray:
     """The redshift at which each run first reaches each level, or NaN."""
-
-    def straightened(x: np.ndarray) -> np.ndarray:
-        return np.log(-np.log1p(-np.clip(x, 1e-9, 1 - 1e-9)))
-
     levels, order = straightened(_LEVELS), np.argsort(-z, axis=1)
     z, x_hii = (np.take_along_axis(array, order, axis=1) for array in (z, x_hii))
     reached = np.fmax.accumulate(straightened(x_hii), axis=1)
@@ -46,7 +47,7 @@ def _crossings(z: np.ndarray, x_hii: np.ndarray) -> np.ndarray:
 
 
 def decode(vectors: Any, levels: tuple[float, ...]) -> tuple[Any, Any, Any]:
-    """ln D_ell; tau, the midpoint and the duration on a last axis; and the redshifts of `levels`."""
+    """ln D_ell; `DERIVED` on a last axis; and the redshifts of `levels`."""
     xp, count = namespace(vectors), len(levels)
     z = matmul(xp.exp(vectors[..., -count:]), np.triu(np.ones((count, count))))
     early, middle, late = (z[..., levels.index(level)] for level in (0.25, 0.5, 0.75))

@@ -91,7 +91,8 @@ def train(catalogue: Catalogue, *, key: jax.Array, recipe: Recipe | None = None)
     rng = host_generator(key)
     held_out, seen = np.split(rng.permutation(len(catalogue)), [round(HELD_OUT * len(catalogue))])
 
-    centre, scale = vectors[seen].mean(axis=0), vectors[seen].std(axis=0) + 1e-6
+    # The floor keeps outputs that barely vary from being magnified into noise.
+    centre, scale = vectors[seen].mean(axis=0), np.hypot(vectors[seen].std(axis=0), 0.02)
     scale[catalogue.ell.size] /= _TAU_WEIGHT
     rows = np.hstack([inputs, (vectors - centre) / scale])[seen]
     ensemble = _optimise(rows, inputs.shape[1], recipe, rng.spawn(recipe.members))

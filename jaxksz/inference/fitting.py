@@ -30,6 +30,7 @@ CHAINS = 32
 MAX_ESS = 1_000_000
 _BLOCK_SIZE = hmc.BLOCK * CHAINS
 _ACCEPTANCES = (0.85, 0.95, 0.99)  # after a divergence, start again with shorter steps
+_MAX_WARM_UP_BLOCKS = 6
 _PRIOR_BLOCKS = 4
 
 Samples = dict[str, np.ndarray]
@@ -118,7 +119,11 @@ def _sample(
         return hmc.advance(potential, chains, seed, acceptance, warm_up)
 
     start = rng.normal(size=(CHAINS, len(problem.prior.free)))
-    chains, _ = advance(hmc.Chains.at(start, len(Amplitudes._fields)), warm_up=True)
+    chains = hmc.Chains.at(start, len(Amplitudes._fields))
+    for _ in range(_MAX_WARM_UP_BLOCKS):
+        chains, block = advance(chains, warm_up=True)
+        if hmc.settled(chains, block):
+            break
     blocks: list[hmc.Draws] = []
     # R-hat needs a few hundred draws a chain, however few effective samples are wanted.
     wanted = max(3, math.ceil(1.3 * ess / _BLOCK_SIZE))

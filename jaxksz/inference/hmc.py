@@ -18,6 +18,7 @@ BLOCK = 100  # transitions a call
 _MAX_STEPS = 128
 _DIVERGENT_ENERGY = 1000.0
 _STRANDED = 20.0  # in log density below the best chain, plus one for each dimension
+_REACH = 10.0  # the prior is a standard normal, with no mass to speak of past this
 _GOLDEN = (5**0.5 - 1) / 2
 
 Potential = Callable[[Array], tuple[Array, Array]]
@@ -38,10 +39,10 @@ class Chains(NamedTuple):
 
     @classmethod
     def at(cls, position: np.ndarray, extras: int) -> "Chains":
-        """An infinite potential gets the first move accepted, so none need be computed here."""
+        """The first transition stays put and fills in the potential, so none is compiled here."""
         count, dim = position.shape
         unknown = np.full(count, np.inf), np.zeros((count, dim)), np.zeros((count, extras))
-        return jax.device_put(cls(Points(position, *unknown), np.eye(dim), np.log(0.05)))
+        return jax.device_put(cls(Points(position, *unknown), np.eye(dim), np.log(0.1)))
 
 
 class Draws(NamedTuple):
@@ -65,23 +66,35 @@ def advance(
     # Half the squared length of a 2-D normal is -ln(uniform), so one generator call serves both.
     allowances = (noise[..., -1] ** 2 + noise[..., -2] ** 2) / 2
 
-    def transition(chains: Chains, inputs: tuple[Array, Array, Array]) -> tuple[Chains, Draws]:
+    def transition(chains: Chains, inputs: Any) -> tuple[Chains, Draws]:
         index, momentum, allowance = inputs
         # About a quarter period of a whitened Gaussian, and varied so that nothing resonates.
         length = np.pi / 2 * (0.6 + (index * _GOLDEN) % 1)
         steps = jnp.clip(jnp.ceil(length * jnp.exp(-chains.log_step)), 1, _MAX_STEPS)
         step = jnp.minimum(length / steps, jnp.exp(chains.log_step))
+        step = jnp.where(jnp.isinf(chains.points.potential).all(), 0, step)
         proposal, excess = _trajectory(potential, chains, momentum, step, steps.astype(int))
+        # Early on, a steep slope can fling a chain far out, from where it returns slowly.
+        cost = jnp.where((abs(proposal.position) < _REACH).all(axis=1), excess, jnp.inf)
         points = jax.tree.map(
-            lambda new, old: jnp.where(excess < allowance, new.T, old.T).T, proposal, chains.points
+            lambda new, old: jnp.where(cost < allowance, new.T, old.T).T, proposal, chains.points
         )
-        surplus = jnp.mean(jnp.exp(-jnp.maximum(excess, 0))) - acceptance
+        surplus = jnp.mean(jnp.exp(-jnp.maximum(cost, 0))) - acceptance
         chains = chains._replace(points=points)
         chains = jax.lax.cond(warm_up, _tune, lambda same, *_: same, chains, index, surplus)
         return chains, Draws(points.position, points.extras, excess > _DIVERGENT_ENERGY)
 
     index = np.arange(BLOCK, dtype=noise.dtype)
     return jax.lax.scan(transition, chains, (index, noise[..., :dim], allowances))
+
+
+def settled(chains: Chains, warm_up: Draws) -> bool:
+    """Whether the chains had found the posterior early in this block, so that its tuning holds."""
+    position = np.asarray(warm_up.position, float)
+    offsets = position[BLOCK // 3 :] - position[-BLOCK // 4 :].mean(axis=(0, 1))
+    precision = np.linalg.inv(np.asarray(chains.covariance, float))
+    distance = np.sum(offsets @ precision * offsets, axis=-1).mean(axis=1)
+    return bool(np.all(abs(distance - len(precision)) <= 0.5 * len(precision) + 1.5))
 
 
 def _trajectory(

@@ -134,12 +134,12 @@ def _with_gradient(patchy: Array, bands: Bands) -> tuple[tuple[Array, Array], Ar
     if bands.amplitude_bounds is not None:
         lower, upper = bands.amplitude_bounds
         # A Gaussian 100 times wider than the bounds keeps uninformative data finite.
-        t_t += 1 / (100 * (upper - lower)) ** 2
-        centre, width = r_t / t_t, jax.lax.rsqrt(t_t)
+        weak = 1 / (100 * (upper - lower)) ** 2
+        centre, width = r_t / (t_t + weak), jax.lax.rsqrt(t_t + weak)
         log_mass, mean, variance = _truncated((bands.amplitude_bounds - centre) / width)
         log_mass += jnp.log(width)
         mean, variance = centre + width * mean, width**2 * variance
-        at_centre = r_r - r_t * centre
+        at_centre = jnp.sum((white[0] - centre * white[1]) ** 2) + weak * centre**2
         chi_squared = at_centre + t_t * (jnp.clip(centre, lower, upper) - centre) ** 2
 
     # The gradient of the marginal is that of the full likelihood, averaged over a_hksz.

@@ -114,13 +114,13 @@ class Posterior:
         """ArviZ's container, with the posterior, the prior, the divergences and the data."""
         import arviz
 
-        groups = {
+        groups: dict[str, Any] = {
             "posterior": self.samples,
             "prior": {name: draws[None] for name, draws in self.prior_samples.items()},
             "sample_stats": {"diverging": self.diverging},
             "observed_data": {"band_powers": self.data.d_ell},
         }
-        axes = {"coords": {"ell": self.data.ell}, "dims": {"band_powers": ["ell"]}}
+        axes: dict[str, Any] = {"coords": {"ell": self.data.ell}, "dims": {"band_powers": ["ell"]}}
         # ArviZ 1 takes the groups as one mapping; ArviZ 0, which Python 3.11 gets, as keywords.
         if arviz.__version__.startswith("0."):
             converted = arviz.from_dict(**groups, **axes)

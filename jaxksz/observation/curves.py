@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from ..checks import as_floats, choose, enforce, on_host, within
+from ..checks import as_floats, choose, enforce, on_host, poison, within
 from ..files import bundled_figures, bundled_table
 from ..physics.numerics import namespace
 
@@ -16,7 +16,7 @@ _SHAW = (0.691, 0.921, 1.001, 1.038, 1.064, 1.080, 1.099, 1.116, 1.135, 1.155)
 
 
 def _curve(what: str, load: Callable[[], tuple[Any, Any]]) -> Callable[[Any], Any]:
-    """A function that is linear in ln ell and ln D between a table's rows, and stops at its ends."""
+    """A power law between each two rows of a table, which stops at the table's ends."""
     table = cache(load)
 
     def at(ell: Any) -> Any:
@@ -26,7 +26,7 @@ def _curve(what: str, load: Callable[[], tuple[Any, Any]]) -> Callable[[Any], An
         enforce([rule])
         xp = namespace(ell)
         inside = xp.exp(xp.interp(xp.log(ell), np.log(nodes), np.log(values)))
-        return inside * xp.where(rule.holds, 1, np.nan)
+        return poison(inside, rule.holds)
 
     return at
 

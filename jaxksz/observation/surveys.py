@@ -5,7 +5,7 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from ..checks import Rule, as_floats, choose, enforce, on_host, positive, within
+from ..checks import Rule, as_floats, choose, enforce, on_host, poison, positive, within
 from ..errors import InputError
 from ..physics.numerics import namespace
 from .curves import foreground_residual, lensed_cmb
@@ -64,7 +64,7 @@ class Survey(eqx.Module):
         enforce(rules)
         per_band = (2 / ((2 * ell + 1) * on_host(self.f_sky) * delta_ell)) ** 0.5
         for rule in rules:
-            per_band = per_band * namespace(rule.holds).where(rule.holds, 1, np.nan)
+            per_band = poison(per_band, rule.holds)
         foregrounds = on_host(self.foregrounds) * foreground_residual(ell)
         powers = {
             "sample variance": on_host(as_floats(signal)),

@@ -1,6 +1,7 @@
 """Numbers from text tables, as people and spreadsheets save them."""
 
 import csv
+import itertools
 import re
 import unicodedata
 from pathlib import Path
@@ -14,13 +15,15 @@ from ..files import PathLike
 FORMAT_VERSION = 1
 MAX_BYTES = 128 * 2**20
 _NAMES = {
-    "ell": "ell|l|leff|elleff|multipole",
-    "d_ell": "dell|dl",
-    "sigma": "(sigma|err|error)(dell|dl)?|(dell|dl)(sigma|err|error)",
+    "ell": "ell|l|leff|elleff|multipoles?",
+    "d_ell": "dell|dl|bandpowers?",
+    "sigma": "(sigma|err|error|uncertainty)(dell|dl)?|(dell|dl)(sigma|err|error)",
 }
-_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)([ed][+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_UNIT = re.compile(r"\s*[\[(]([^\[\]()]*)[\])]")
-_MICROKELVIN_SQUARED = re.compile(r"((u|μ|mu|micro|\ufffd)k2|dell|dl)?")
+_NUMBER = re.compile(r"[+-]?((\d+([.,]\d*)?|[.,]\d+)([ed][+-]?\d+)?|nan|inf(inity)?)", re.I)
+_SPOILT_NUMBER = re.compile(r"[-+.]*\d.*|[-?]+|n/?a|null|none", re.I)
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|```")  # a spreadsheet's #N/A is a spoilt value
+_BRACKETS = re.compile(r"[\[(]([^\[\]()]*)[\])]")
+_OTHER_UNIT = re.compile(r"[mn]?k(cmb)?2")
 
 
 class _Line(NamedTuple):
@@ -30,25 +33,15 @@ class _Line(NamedTuple):
 
 def read_columns(path: PathLike, *, needs_sigma: bool, max_rows: int) -> dict[str, np.ndarray]:
     """The columns ell, d_ell and sigma: by name under a header, and otherwise in that order."""
-    lines = _lines(path)
-    wanted = list(_NAMES) if needs_sigma else ["ell", "d_ell"]
-    start = _first_row(path, lines)
-    above, rows = lines[:start], _rows(path, lines[start:], max_rows)
-    width = len(rows[0][1])
-    header = next(filter(None, (_header(path, line) for line in reversed(above))), None)
-    if header is None:
-        if above and not above[-1].text.startswith("#") and len(_cells(above[-1].text)) == width:
-            _refuse_unknown_header(path, above[-1])
-        if not len(wanted) <= width <= len(_NAMES):
-            raise InputError(
-                f"{path} has {width} columns and no header; expected ell, D_ell, sigma"
-            )
-        header = list(_NAMES)[:width]
+    above, rows = _split(path, max_rows)
+    wanted, width = list(_NAMES) if needs_sigma else ["ell", "d_ell"], len(rows[0][1])
+    header = _header(path, above, width)
+    if header is None and not len(wanted) <= width <= len(_NAMES):
+        raise InputError(f"{path} has {width} columns and no header; expected ell, D_ell, sigma")
+    header = header or list(_NAMES)[:width]
     for name in _NAMES:
         if header.count(name) > 1 or (name in wanted and name not in header):
-            raise InputError(f"{path}: the header needs one column each for {', '.join(wanted)}")
-    if len(header) != width:
-        raise InputError(f"{path}: the header has {len(header)} columns, but the rows have {width}")
+            raise InputError(f"{path}: the header must name one column {name.replace('d_', 'D_')}")
     columns = {
         name: np.array([_number(path, line, cells[index], name) for line, cells in rows])
         for index, name in enumerate(header)
@@ -61,8 +54,7 @@ def read_columns(path: PathLike, *, needs_sigma: bool, max_rows: int) -> dict[st
 
 
 def read_matrix(path: PathLike, *, max_rows: int) -> np.ndarray:
-    lines = _lines(path)
-    rows = _rows(path, lines[_first_row(path, lines) :], max_rows)
+    _, rows = _split(path, max_rows)
     return np.array(
         [[_number(path, line, cell, "a value") for cell in cells] for line, cells in rows]
     )
@@ -92,69 +84,79 @@ def _cells(text: str) -> list[str]:
     text = text.partition(" #")[0]
     # A comma separates cells only if nothing else does: otherwise it is a decimal mark.
     separator = next((mark for mark in ";|\t," if mark in text.strip()), " ")
-    if separator == "\t":
-        text = re.sub(r",?\t+", "\t", text)
-    cells = [
-        cell.strip()
-        for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True))
-    ]
+    text = re.sub(r",?\t+", "\t", text)
+    try:
+        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+    except csv.Error:  # a cell too long to be a number or a name
+        return [text]
+    cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     return cells
 
 
-def _first_row(path: PathLike, lines: list[_Line]) -> int:
-    """Titles and headers end at the first line that is mostly numbers, or starts with a lone one."""
-    for index, line in enumerate(lines):
-        if line.text.startswith("#"):
-            continue
-        numeric = [bool(_NUMBER.fullmatch(word)) for word in re.findall(r'[^\s,;|"]+', line.text)]
-        below_header = index > 0 and _header(path, lines[index - 1]) is not None
-        if 2 * sum(numeric) > len(numeric) or (any(numeric) and below_header):
-            return index
-        if numeric[:1] == [True] and len(numeric) <= len(_NAMES):
-            return index
-    raise InputError(f"{path} has no rows of numbers")
-
-
-def _rows(path: PathLike, lines: list[_Line], max_rows: int) -> list[tuple[_Line, list[str]]]:
-    lines = [line for line in lines if not line.text.startswith("#")]
-    if len(lines) > max_rows:
-        raise InputError(f"{path} has {len(lines)} rows; the limit is {max_rows}")
-    rows = [(line, _cells(line.text)) for line in lines]
+def _split(path: PathLike, max_rows: int) -> tuple[list[_Line], list[tuple[_Line, list[str]]]]:
+    """The lines above the numbers, and the rows of numbers with their cells."""
+    lines = _lines(path)
+    pairs = enumerate(itertools.pairwise(["", *(line.text for line in lines)]))
+    start = next((index for index, (above, text) in pairs if _is_row(text, above)), None)
+    if start is None:
+        raise InputError(f"{path} has no rows of numbers")
+    below = [line for line in lines[start:] if not _COMMENT.match(line.text)]
+    if len(below) > max_rows:
+        raise InputError(f"{path} has {len(below)} rows; the limit is {max_rows}")
+    rows = [(line, _cells(line.text)) for line in below]
     for line, cells in rows:
         if len(cells) != len(rows[0][1]):
             raise InputError(
-                f"{path}, line {line.number}: {len(cells)} columns,"
+                f"{path}, line {line.number}: {len(cells)} values,"
                 f" but line {rows[0][0].number} has {len(rows[0][1])}"
             )
-    return rows
+    return lines[:start], rows
+
+
+def _is_row(text: str, above: str) -> bool:
+    """Whether a line is data. A spoilt first row must not pass for a title, and so be lost."""
+    words = re.findall(r'[^\s,;|"]+', text.partition(" #")[0])
+    if _COMMENT.match(text) or not words:
+        return False
+    numeric = [bool(_NUMBER.fullmatch(word)) for word in words]
+    if 2 * sum(numeric) > len(words):
+        return True
+    if numeric[0] and all(_SPOILT_NUMBER.fullmatch(word) for word in words[1:3]):
+        return True
+    return any(numeric) and {"ell", "d_ell"} <= set(_column_names(above))
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"[\s_\-^{}$\\*.]", "", text.lower().replace("σ", "sigma"))  # noqa: RUF001
+    return re.sub(
+        r"[\s_\-^{}$\\*.]", "", text.lower().replace("\N{GREEK SMALL LETTER SIGMA}", "sigma")
+    )
 
 
-def _header(path: PathLike, line: _Line) -> list[str] | None:
-    """The columns' standard names, if this line names the multipole and another column."""
-    cells = [_plain(cell) for cell in _cells(_UNIT.sub("", line.text.lstrip("#% ")))]
-    names = [
+def _column_names(text: str) -> list[str]:
+    cells = [_plain(cell) for cell in _cells(_BRACKETS.sub("", text.lstrip("#% ")))]
+    return [
         next((name for name, spelling in _NAMES.items() if re.fullmatch(spelling, cell)), cell)
         for cell in cells
     ]
-    if "ell" not in names or len({*names} & {*_NAMES}) < 2:
-        return None
-    for unit in _UNIT.findall(line.text):
-        if not _MICROKELVIN_SQUARED.fullmatch(_plain(unit)):
-            raise InputError(f"{path}, line {line.number}: the unit must be uK^2, not {unit!r}")
-    return names
 
 
-def _refuse_unknown_header(path: PathLike, line: _Line) -> None:
-    raise InputError(
-        f"{path}, line {line.number}: cannot tell the columns from {line.text[:60]!r};"
-        " name them ell, D_ell, sigma"
-    )
+def _header(path: PathLike, above: list[_Line], width: int) -> list[str] | None:
+    """The columns' standard names, from the last line above the numbers that reads as a header."""
+    for unit in (unit for line in above[-2:] for unit in _BRACKETS.findall(line.text)):
+        if _OTHER_UNIT.fullmatch(_plain(unit)):
+            raise InputError(f"{path}: the unit must be uK^2, not {unit!r}")
+    for line in reversed(above):
+        names = _column_names(line.text)
+        known = [name for name in names if name in _NAMES]
+        if len(names) == width and ("ell" in known or len(known) > 1):
+            return names
+        if len(known) == width:  # as in "columns: ell D_ell sigma"
+            return known
+        if "ell" in known and len(known) > 1 and line is above[-1] and len(names) <= width + 1:
+            raise InputError(f"{path}: the header has {len(names)} columns; the rows have {width}")
+    return None
 
 
 def _number(path: PathLike, line: _Line, cell: str, name: str) -> float:

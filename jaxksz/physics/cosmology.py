@@ -10,13 +10,13 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..checks import as_floats, enforce, poison, within
 from ..files import bundled_table
-from .numerics import cubic_lookup, namespace
+from .numerics import AnyArray, cubic_lookup, namespace
 
 SPEED_OF_LIGHT = 299792.458  # km/s
 Z_MAX = 50.0
 K_MIN, K_MAX = 1e-5, 1e4  # 1/Mpc
 
-# Folded into one Python float each: in float32, sigma_T squared underflows and Mpc squared overflows.
+# Combined in double precision: in float32, sigma_T squared underflows and Mpc squared overflows.
 _MPC = 3.0856775814913673e22  # m
 _CRITICAL_DENSITY = 3 * (1e5 / _MPC) ** 2 / (8 * np.pi * 6.6743e-11)  # h^2 kg/m^3
 _OPACITY_PER_OMBH2 = 6.6524587e-29 * _CRITICAL_DENSITY / 1.673575e-27 * _MPC  # 1/Mpc
@@ -37,17 +37,17 @@ class Cosmology(eqx.Module):
     fields are polynomials in `series_variable(z)`; the spectra's last axis is even in ln k.
     """
 
-    ombh2: Float[ArrayLike, ""]
-    omch2: Float[ArrayLike, ""]
-    y_he: Float[ArrayLike, ""]
-    t_cmb: Float[ArrayLike, ""]
-    hubble_series: Float[ArrayLike, " term"]
-    distance_series: Float[ArrayLike, " term"]
-    growth_series: Float[ArrayLike, " term"]
-    growth_rate_series: Float[ArrayLike, " term"]
-    nonlinear_series: Float[ArrayLike, "term k"]
+    ombh2: Float[AnyArray, ""]
+    omch2: Float[AnyArray, ""]
+    y_he: Float[AnyArray, ""]
+    t_cmb: Float[AnyArray, ""]
+    hubble_series: Float[AnyArray, " term"]
+    distance_series: Float[AnyArray, " term"]
+    growth_series: Float[AnyArray, " term"]
+    growth_rate_series: Float[AnyArray, " term"]
+    nonlinear_series: Float[AnyArray, "term k"]
     """ln[(1 + z)^2 P_nl]."""
-    ln_linear_power: Float[ArrayLike, " k"]
+    ln_linear_power: Float[AnyArray, " k"]
 
     @property
     def helium_fraction(self) -> ArrayLike:
@@ -85,7 +85,7 @@ class Cosmology(eqx.Module):
 
     def linear_power_today(self, k: Any) -> Any:
         """P_lin(k, 0) in Mpc^3."""
-        ln_power = _at_wavenumbers(self.ln_linear_power.reshape(1, -1), k)[0]
+        ln_power = _at_wavenumbers(self.ln_linear_power[None], k)[0]
         return namespace(ln_power).exp(ln_power)
 
     def linear_power(self, k: Any, z: Any = 0.0) -> Array:
@@ -118,8 +118,7 @@ def _at_wavenumbers(table: Any, k: Any) -> Any:
     rule = within("k", k, K_MIN, K_MAX, "the cosmology's range")
     enforce([rule])
     rows, nodes = np.shape(table)
-    xp = namespace(k)
-    index = xp.log(xp.where(rule.holds, k, np.nan) / K_MIN) * (nodes - 1) / np.log(K_MAX / K_MIN)
+    index = namespace(k).log(poison(k, rule.holds) / K_MIN) * (nodes - 1) / np.log(K_MAX / K_MIN)
     return cubic_lookup(table, index.reshape(1, -1)).reshape(rows, *np.shape(k))
 
 

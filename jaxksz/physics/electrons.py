@@ -22,7 +22,7 @@ from ..checks import (
 from ..errors import InputError
 from .cosmology import K_MAX, K_MIN, Cosmology
 from .histories import LARGEST_FIRST_FRACTION, NEGLIGIBLE, AbstractHistory, sorted_by
-from .numerics import namespace
+from .numerics import matmul, namespace
 
 NO_POWER = 1e-20  # stands in for zero under roots and logarithms
 
@@ -53,7 +53,7 @@ class AbstractElectrons(eqx.Module):
 
 
 def ionised_gas_power(k: Any, z: Any, cosmology: Cosmology) -> Array:
-    """P_nl [exp(-k/9.4) + 1 / (1 + (k/18.8)^2)] / 2: pressure smooths the gas (Shaw et al. 2012)."""
+    """P_nl [exp(-k/9.4) + 1 / (1 + (k/18.8)^2)] / 2: smoothed by pressure (Shaw et al. 2012)."""
     smoothing = (namespace(k).exp(-k / 9.4) + 1 / (1 + (k / 18.8) ** 2)) / 2
     return cosmology.nonlinear_power(k, z) * smoothing
 
@@ -88,8 +88,10 @@ class GorceElectrons(AbstractElectrons):
 class TabulatedElectrons(AbstractElectrons):
     """P_ee on a grid, as from a simulation: `p_ee` has shape (z, k), each axis in any order.
 
-    Past either end in k, the bias to the gas stays at its last value, so that a noisy last bin
-    sets a level and never a slope. Below the lowest z the electrons follow the ionised gas.
+    Past either end in k the bias to the gas is constant, so no bin sets a slope; at high k its
+    level comes from a line through the last three bins. Below the lowest z the electrons follow
+    the ionised gas.
+
     The kSZ integral refuses multipoles that probe scales past the ends, unless `extrapolate`.
     """
 
@@ -130,7 +132,7 @@ class TabulatedElectrons(AbstractElectrons):
             ),
             Rule(
                 first <= LARGEST_FIRST_FRACTION,
-                f"P_ee starts at z = {{:g}}, where x_HII = {{:g}} is above {LARGEST_FIRST_FRACTION}",
+                f"P_ee starts at z = {{:g}}, where x_HII = {{:g}} > {LARGEST_FIRST_FRACTION}",
                 (table_z[-1], first),
             ),
         ]
@@ -150,9 +152,12 @@ class TabulatedElectrons(AbstractElectrons):
         table_k, table_z = jnp.asarray(self.k), jnp.asarray(self.z)
         k_inside = jnp.clip(k, table_k[0], table_k[-1])
         z_inside = jnp.clip(z, table_z[0], table_z[-1])
-        ln_power = jnp.log(jnp.maximum(self.p_ee, NO_POWER))
-        ln_power = _monotone_cubic(z_inside, table_z, ln_power)
-        ln_power = _monotone_cubic(jnp.log(k_inside), jnp.log(table_k), ln_power.T).T
+        ln_k = jnp.log(table_k)
+        at_z = _monotone_cubic(z_inside, table_z, jnp.log(jnp.maximum(self.p_ee, NO_POWER)))
+        ln_power = _monotone_cubic(jnp.log(k_inside), ln_k, at_z.T).T
+        offsets = ln_k[-3:] - ln_k[-3:].mean()
+        line_at_end = 1 / offsets.size + offsets * offsets[-1] / jnp.sum(offsets**2)
+        ln_power = jnp.where(k > table_k[-1], matmul(at_z[:, -3:], line_at_end)[:, None], ln_power)
         bias_squared = jnp.exp(ln_power) / ionised_gas_power(k_inside, z, cosmology)
         bias_squared = jnp.where((z < table_z[0])[:, None], 1, bias_squared)
         return poison(bias_squared * ionised_gas_power(k, z, cosmology), all_hold(self.rules()))

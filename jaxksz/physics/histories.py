@@ -205,16 +205,16 @@ def _first_crossing(history: TabulatedHistory, x_hii: Array) -> Array:
     below = jnp.minimum(z.size - 1 - jnp.argmax(reached[..., ::-1], axis=-1), z.size - 2)
     low, high = z[below], z[below + 1]
 
-    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (bracket[0] + bracket[1]) / 2
         later = history._cubic(middle) < x_hii
         return jnp.where(later, bracket[0], middle), jnp.where(later, middle, bracket[1])
 
-    # Bisection is safe where the table is flat; one Newton step then carries the derivative.
-    root = jax.lax.stop_gradient(jax.lax.fori_loop(0, 24, halve, (low, high))[0])
-    x, slope = jax.jvp(history._cubic, (root,), (jnp.ones_like(root),))
-    step = (x_hii - x) / jax.lax.stop_gradient(jnp.minimum(slope, -1e-4))
-    root = root + (step - jax.lax.stop_gradient(step))
+    # Bisection is safe where the table is flat; a Newton step then finishes, with the derivative.
+    low, high = jax.lax.stop_gradient(jax.lax.fori_loop(0, 16, halve, (low, high)))
+    x, slope = jax.jvp(history._cubic, (low,), (jnp.ones_like(low),))
+    root = low + (x_hii - x) / jax.lax.stop_gradient(jnp.minimum(slope, -1e-4))
+    root += jax.lax.stop_gradient(jnp.clip(root, low, high) - root)
     return history._checked(poison(root, history._crosses(x_hii).holds))
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ..checks import Rule, as_floats, enforce, explain_nan, poison, within
+from ..checks import Rule, all_hold, as_floats, enforce, explain_nan, poison, within
 from .cosmology import SPEED_OF_LIGHT, Cosmology, planck18
 from .electrons import AbstractElectrons
 from .histories import AbstractHistory
@@ -80,12 +80,14 @@ def _model_rules(
     cosmology: Cosmology | None,
     x_end: Any,
 ) -> list[Rule]:
-    enforce([*history.rules(), *electrons.rules()])
+    own = [*history.rules(), *electrons.rules()]
+    enforce(own)
     history.span()
     z_end = history.redshift_at(x_end)
     message = f"reionisation ends at z = {{:g}}; the integral needs z >= {LOWEST_Z_END:g}"
     k = ell / (cosmology or planck18()).comoving_distance(z_end)
     return [
+        *own,
         Rule(z_end >= LOWEST_Z_END, message, (z_end,)),
         *electrons.coverage(ell, k, history, z_end),
     ]
@@ -118,8 +120,8 @@ def _spectrum(
 
     prefactor = 4 * (ell / (2 * ell + 1)) ** 3 * ell * (ell + 1) / (2 * np.pi)
     rules = _argument_rules(ell, x_end, k_min)
-    for rule in rules + _model_rules(ell, history, electrons, cosmology, x_end):
-        prefactor = poison(prefactor, rule.holds)
+    rules += _model_rules(ell, history, electrons, cosmology, x_end)
+    prefactor = poison(prefactor, all_hold(rules))
     first_patchy = path.z.size - history.quadrature_nodes
     return Spectrum(
         patchy=prefactor * era("patchy", slice(first_patchy, None)),

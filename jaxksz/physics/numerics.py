@@ -5,8 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Float
 from numpy.polynomial import legendre
+
+AnyArray = jax.Array | np.ndarray
 
 
 def gauss_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -40,8 +42,8 @@ def matmul(left: Any, right: Any) -> Any:
 
 
 def cubic_lookup(
-    table: Float[ArrayLike, "row node"], index: Float[ArrayLike, "#row point"]
-) -> Float[ArrayLike, "row point"]:
+    table: Float[AnyArray, "row node"], index: Float[AnyArray, "#row point"]
+) -> Float[AnyArray, "row point"]:
     """Each row's cubic through the four entries around a fractional index."""
     xp = namespace(table, index)
     rows, nodes = np.shape(table)

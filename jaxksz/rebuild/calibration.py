@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 from scipy.optimize import least_squares
 
 from .. import files
+from ..emulation.targets import straightened
 from ..physics.cosmology import planck18
 from ..physics.sources import Astrophysics
 from ..simulations import loreli, stand_in
@@ -89,7 +90,7 @@ class Calibration:
         self.predict = jax.jit(lambda u: jax.vmap(partial(_model_run, u, *grid))(self.values))
         self._jacobian = jax.jit(jax.jacfwd(lambda u: self.predict(u).flat()))
 
-    def fit(self, start: np.ndarray, without: int | None = None) -> np.ndarray:
+    def fit(self, start: np.ndarray, without: np.integer | None = None) -> np.ndarray:
         """The best constants, in units of their priors."""
         whiten = self._whiten[self._owner != without]
 
@@ -121,7 +122,7 @@ def _model_run(u: Any, x_hii: np.ndarray, k: np.ndarray, values: dict[str, Any])
     )
 
 
-def _real_run(run: int, p_ee: np.ndarray, x_hii: Any, k: Any) -> tuple[Figures, np.ndarray]:
+def _real_run(run: np.integer, p_ee: np.ndarray, x_hii: Any, k: Any) -> tuple[Figures, np.ndarray]:
     """A run's public figures, and the covariance of their flattened form."""
     rows = files.bundled_figures("loreli_spectra")
     rows = rows[rows["run"] == run]
@@ -138,7 +139,7 @@ def _real_run(run: int, p_ee: np.ndarray, x_hii: Any, k: Any) -> tuple[Figures, 
     return Figures(ln_d_ell, _real_levels(run), tau, log10_p_ee), covariance
 
 
-def _real_levels(run: int) -> np.ndarray:
+def _real_levels(run: np.integer) -> np.ndarray:
     z = np.full(LEVELS.size, np.nan)
     marks = files.bundled_figures("loreli_history_marks")
     for row in marks[marks["run"] == run]:
@@ -148,8 +149,8 @@ def _real_levels(run: int) -> np.ndarray:
     coarse = (rows["x_hii"] < 0.045) & (rows["x_hii"] == rows["x_hii"].round(2))
     rows = rows[(rows["run"] == run) & (rows["x_hii"] > 5e-4) & ~coarse]
     if rows.size:
-        straight = [np.log(-np.log1p(-x)) for x in (LEVELS, rows["x_hii"])]
-        z = np.interp(*straight, rows["z"], left=np.nan, right=np.nan)
+        levels, x_hii = (straightened(x) for x in (LEVELS, rows["x_hii"]))
+        z = np.interp(levels, x_hii, rows["z"], left=np.nan, right=np.nan)
     return z
 
 

@@ -1,4 +1,4 @@
-"""What is public of LoReLi II (Meriot, Semelin & Cornu 2025): its domain and a few runs' figures."""
+"""What is public of LoReLi II (Meriot, Semelin & Cornu 2025): its domain and a few runs."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ FIDUCIAL_TAU = 0.0553
 FIRST_BIN = 0.0256  # 1/Mpc; the published spectra have no power on larger scales
 
 
-def run_parameters(run: int) -> dict[str, float]:
+def run_parameters(run: int | np.integer) -> dict[str, float]:
     """The parameters of a run of which some figure is bundled."""
     runs = bundled_figures("loreli_runs")
     if run not in runs["run"]:
@@ -29,7 +29,7 @@ def run_parameters(run: int) -> dict[str, float]:
     return {name: runs[name][runs["run"] == run].item() for name in DOMAIN.names}
 
 
-def published_spectrum(run: int) -> tuple[np.ndarray, np.ndarray]:
+def published_spectrum(run: int | np.integer) -> tuple[np.ndarray, np.ndarray]:
     """ell and the patchy D_ell as the authors computed it, with the damping reversed."""
     rows = bundled_figures("loreli_spectra")
     if run not in rows["run"]:
@@ -39,7 +39,7 @@ def published_spectrum(run: int) -> tuple[np.ndarray, np.ndarray]:
     return rows["ell"], rows["d_ell"]
 
 
-def corrected_spectrum(run: int) -> tuple[np.ndarray, np.ndarray]:
+def corrected_spectrum(run: int | np.integer) -> tuple[np.ndarray, np.ndarray]:
     """`published_spectrum` with the damping put right, by the stand-in's ratio of the two."""
     ell, d_ell = published_spectrum(run)
     table = bundled_table("calibration")

@@ -1,0 +1,84 @@
+import dataclasses
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+
+import jaxksz as jk
+from tests.support import toy_catalogue, toy_patchy
+
+QUICK = jk.Recipe(epochs=5)
+
+
+def test_it_learns_closed_forms_between_runs_and_multipoles(toy_training):
+    ell = np.array([1234, 3000, 9999.0])
+    prediction = toy_training.emulator({"height": 0.7, "tilt": -0.4}, ell)
+    np.testing.assert_allclose(prediction.patchy, toy_patchy(0.7, -0.4, ell), rtol=5e-3)
+    assert prediction.tau == pytest.approx(0.051, abs=5e-5)
+    assert prediction.z_mid == pytest.approx(6.6, abs=0.01)
+    assert prediction.duration == pytest.approx(0.8 * np.log(3), abs=0.01)
+    assert prediction.catalogue == "toy suite"
+
+
+def test_reported_errors_are_those_of_the_held_out_runs(toy_training):
+    catalogue, (emulator, held_out, errors) = toy_catalogue(), toy_training
+    assert len(set(held_out)) == 80
+    misfit = np.log(emulator(catalogue.parameters, catalogue.ell).patchy / catalogue.patchy)[
+        held_out
+    ]
+    assert errors["patchy"] == pytest.approx(np.sqrt(np.mean(misfit**2)), rel=0.01)
+    np.testing.assert_allclose(
+        emulator.error.patchy.diagonal(), np.mean(misfit**2, axis=0), rtol=0.02
+    )
+
+
+def test_held_out_runs_never_reach_the_weights():
+    catalogue = toy_catalogue()
+    first = jk.train(catalogue, key=jax.random.key(1), recipe=QUICK)
+    patchy = catalogue.patchy.copy()
+    patchy[first.held_out] *= 2
+    second = jk.train(toy_catalogue(patchy=patchy), key=jax.random.key(1), recipe=QUICK)
+    assert eqx.tree_equal(first.emulator.ensemble, second.emulator.ensemble)
+    assert second.errors["patchy"] > 0.6
+
+
+def test_members_and_keys_differ():
+    first, second = (
+        jk.train(toy_catalogue(), key=jax.random.key(seed), recipe=QUICK).emulator.ensemble.weights[
+            0
+        ]
+        for seed in (1, 2)
+    )
+    assert not np.allclose(first[0], first[1], atol=0.01)
+    assert not np.allclose(first, second, atol=0.01)
+
+
+def test_scatter_is_measured_and_training_stops_before_learning_it():
+    scatter = np.exp(0.05 * np.random.default_rng(1).normal(size=(400, 1)))
+    catalogue = toy_catalogue(patchy=toy_catalogue().patchy * scatter)
+    emulator = jk.train(catalogue, key=jax.random.key(0), recipe=jk.Recipe(epochs=10**6)).emulator
+    np.testing.assert_allclose(emulator.error.patchy, 0.05**2, rtol=0.4)
+    smooth = np.log(emulator(catalogue.parameters, catalogue.ell).patchy / toy_catalogue().patchy)
+    assert smooth.std() < 0.02
+
+
+def test_the_papers_recipe_trains_and_l2_shrinks_it(precision):
+    recipe = dataclasses.replace(jk.Recipe.paper(), epochs=60)
+    trained, heavy = (
+        jk.train(toy_catalogue(), key=jax.random.key(0), recipe=dataclasses.replace(recipe, l2=l2))
+        for l2 in (recipe.l2, 1)
+    )
+    assert [w.shape[1:] for w in trained.emulator.ensemble.weights][:2] == [(2, 32), (32, 32)]
+    assert trained.errors["patchy"] < 0.05
+    norms = [np.linalg.norm(t.emulator.ensemble.weights[0]) for t in (trained, heavy)]
+    assert norms[1] < norms[0] / 2
+
+
+def test_what_cannot_be_trained_is_refused():
+    with pytest.raises(jk.InputError, match="at least 30 runs"):
+        jk.train(toy_catalogue(10), key=jax.random.key(0))
+    with pytest.raises(jk.InputError, match="row 0 does not span"):
+        jk.train(toy_catalogue(x_hii=toy_catalogue().x_hii / 2), key=jax.random.key(0))
+    with pytest.raises(jk.InputError, match="members = 0"):
+        jk.Recipe(members=0)

@@ -1,0 +1,28 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import jaxksz as jk
+from tests.support import FIDUCIAL
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+def test_the_corner_plot_shows_the_posterior_over_the_prior_and_names_its_catalogue(posterior):
+    figure = jk.plots.corner(posterior, parameters=["f_esc", "tau"])
+    diagonal = figure.axes[-1]
+    x, y = diagonal.lines[0].get_data()
+    assert np.average(x, weights=y) == pytest.approx(posterior.samples["tau"].mean(), abs=2e-4)
+    assert diagonal.get_xlim()[0] < np.quantile(posterior.prior_samples["tau"], 0.01)
+    assert diagonal.collections and posterior.catalogue in figure.get_supxlabel()
+
+
+def test_the_error_budget_adds_up_to_the_fitted_error():
+    figure = jk.plots.error_budget(FIDUCIAL, surveys=["so-lat"])
+    curves = {line.get_label(): line.get_ydata() for line in figure.axes[0].lines}
+    sigma = jk.mock(FIDUCIAL, survey="so-lat").sigma
+    np.testing.assert_allclose(curves["total error"], np.hypot(sigma, curves["model"]), rtol=1e-5)
