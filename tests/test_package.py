@@ -84,3 +84,15 @@ def test_bundled_figures_are_the_published_ones(shared, tmp_path):
     figures(tmp_path, shared)
     rebuilt = {path.name: path.read_text() for path in tmp_path.iterdir()}
     assert rebuilt == {path.name: path.read_text() for path in files.DATA.glob("*.csv")}
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_examples_in_the_docs_run_and_links_resolve(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, namespace = page.read_text(), {}
+    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(example, namespace)
+    assert text.startswith("# ")
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\(([\w/.-]+)[)#]", text))

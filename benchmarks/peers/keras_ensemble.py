@@ -1,4 +1,4 @@
-"""The paper's section 3.3 in Keras. Prints seconds, and the held-out rms errors in D_ell and tau."""
+"""The paper's section 3.3 in Keras. Prints seconds, and held-out rms errors in D_ell and tau."""
 
 import sys
 import time

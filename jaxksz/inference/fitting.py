@@ -42,7 +42,7 @@ def fit(
     key: jax.Array,
     emulator: Emulator | None = None,
     setup: str | Setup | None = None,
-    template: str = "gorce",
+    template: str | None = None,
     fixed: Mapping[str, Any] | None = None,
     free: Iterable[str] = (),
     bounds: Mapping[str, tuple[Any, Any]] | None = None,
@@ -54,7 +54,7 @@ def fit(
     Args:
         emulator: by default the bundled one, which learned our stand-in for LoReLi II.
         setup: "paper" or "realistic". By default a mock's own, and otherwise "realistic".
-        template: the shape of the late-time signal, "gorce" or "shaw".
+        template: the late-time shape, "gorce" or "shaw". By default a mock's own, or "gorce".
         fixed: values at which to hold parameters, a_hksz and a_bias among them.
         free: parameters to fit that are held by default. f_x and r_hs are held at a mock's true
             values, and otherwise at the fiducial 10 and 0.
@@ -70,8 +70,15 @@ def fit(
     enforce([within("ess", ess, 1, MAX_ESS), within("max_draws", max_draws, hmc.BLOCK, MAX_ESS)])
     if is_traced(key, *jax.tree.leaves(data)):
         raise InputError("fit decides when to stop, so it cannot be traced; use numpyro_model")
-    options = {"template": template, "fixed": fixed, "free": free, "bounds": bounds}
-    problem = Problem(data, emulator=emulator, setup=setup, **options)  # type: ignore[arg-type]
+    problem = Problem(
+        data,
+        emulator=emulator,
+        setup=setup,
+        template=template,
+        fixed=fixed,
+        free=free,
+        bounds=bounds,
+    )
     marginal, rng = Marginal(jax.tree.map(_in_float64, problem)), host_generator(key)
     for acceptance in _ACCEPTANCES:
         samples, draws, diagnostics = _sample(
@@ -90,7 +97,7 @@ def fit(
         fixed={name: float(value) for name, value in problem.fixed.items()},
         data=data,
         setup=problem.setup,
-        template=template,
+        template=problem.template_name,
         catalogue=problem.emulator.catalogue,
         chi_squared=float(chi_squared),
     )
@@ -122,6 +129,8 @@ def _sample(
     chains = hmc.Chains.at(start, len(Amplitudes._fields))
     for _ in range(_MAX_WARM_UP_BLOCKS):
         chains, block = advance(chains, warm_up=True)
+        if not np.isfinite(chains.points.potential).any():
+            raise InputError("the likelihood overflows: are the band powers D_ell, in uK^2?")
         if hmc.settled(chains, block):
             break
     blocks: list[hmc.Draws] = []

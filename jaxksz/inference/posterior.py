@@ -149,6 +149,7 @@ class Posterior:
             "data": {
                 "origin": data.origin,
                 "survey": data.survey,
+                "template": data.template,
                 "truth": {name: float(value) for name, value in data.truth.items()},
                 "setup": data.setup and dataclasses.asdict(data.setup),
             },

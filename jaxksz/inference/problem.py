@@ -35,6 +35,7 @@ class Problem(eqx.Module):
     a_bias: Any
     a_bias_sigma: float = eqx.field(static=True)
     setup: Setup = eqx.field(static=True)
+    template_name: str = eqx.field(static=True)
 
     def __init__(
         self,
@@ -42,7 +43,7 @@ class Problem(eqx.Module):
         *,
         emulator: Emulator | None = None,
         setup: str | Setup | None = None,
-        template: str = "gorce",
+        template: str | None = None,
         fixed: Mapping[str, Any] | None = None,
         free: Iterable[str] = (),
         bounds: Mapping[str, tuple[Any, Any]] | None = None,
@@ -53,7 +54,8 @@ class Problem(eqx.Module):
         self.setup = as_setup(setup or data.setup or "realistic")
         fixed, free = dict(fixed or {}), [free] if isinstance(free, str) else list(free)
         self.fractional_error = self.emulator.fractional_covariance(data.ell)
-        self.template = late_template(data.ell, template)
+        self.template_name = template or data.template or "gorce"
+        self.template = late_template(data.ell, self.template_name)
         self.noise, self.a_bias, self.a_bias_sigma = data.covariance, 1.0, 0.0
         variances, modes = np.linalg.eigh(self.emulator.error.derived)
         self.derived_error_root = modes * np.sqrt(np.maximum(variances, 0))

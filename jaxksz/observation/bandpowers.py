@@ -19,8 +19,8 @@ MAX_BANDS = 2000
 class Bandpowers(eqx.Module):
     """D_ell in µK² at the multipoles `ell`, with either `sigma` or a full `covariance`.
 
-    A mock also records its `truth`, the name of its `survey` and its `setup`, which `fit` then
-    uses by default. `origin` says where the numbers came from.
+    A mock also records its `survey`'s name, and the `truth`, `setup` and `template` that `fit`
+    then uses by default. `origin` says where the numbers came from.
     """
 
     ell: Any
@@ -30,6 +30,7 @@ class Bandpowers(eqx.Module):
     origin: str = eqx.field(static=True)
     survey: str | None = eqx.field(static=True)
     setup: Setup | None = eqx.field(static=True)
+    template: str | None = eqx.field(static=True)
 
     def __init__(
         self,
@@ -42,6 +43,7 @@ class Bandpowers(eqx.Module):
         origin: str = "band powers given by the user",
         survey: str | None = None,
         setup: Setup | None = None,
+        template: str | None = None,
     ) -> None:
         self.ell, self.d_ell = on_host(as_floats(ell)), on_host(as_floats(d_ell))
         if self.ell.ndim != 1 or not 1 <= self.ell.size <= MAX_BANDS:
@@ -63,7 +65,7 @@ class Bandpowers(eqx.Module):
             if not is_traced(self.covariance):
                 _check_covariance(self.covariance)
         self.truth = {name: as_floats(value) for name, value in (truth or {}).items()}
-        self.origin, self.survey, self.setup = origin, survey, setup
+        self.origin, self.survey, self.setup, self.template = origin, survey, setup, template
 
     @property
     def sigma(self) -> Any:

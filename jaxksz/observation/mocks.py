@@ -82,5 +82,12 @@ def _observe(
     if key is not None:
         d_ell = d_ell + sigma * on_host(jax.random.normal(key, d_ell.shape))
     return Bandpowers(
-        ell, d_ell, sigma, truth=truth, origin=origin, survey=survey.name, setup=setup
+        ell,
+        d_ell,
+        sigma,
+        truth=truth,
+        origin=origin,
+        survey=survey.name,
+        setup=setup,
+        template=template,
     )

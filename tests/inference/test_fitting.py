@@ -133,6 +133,16 @@ def test_f_x_and_r_hs_are_held_at_a_mocks_truth_or_the_fiducial():
     assert Problem(jk.Bandpowers(ELL, mock.d_ell, mock.sigma)).fixed == {"f_x": 10, "r_hs": 0}
 
 
+def test_a_mock_is_fitted_in_its_own_set_up_and_template():
+    posterior = jk.fit(jk.mock(FIDUCIAL, setup="paper", template="shaw"), key=KEY)
+    assert (posterior.setup.name, posterior.template) == ("paper", "shaw")
+
+
+def test_band_powers_that_overflow_are_refused():
+    with pytest.raises(jk.InputError, match="overflows"):
+        jk.fit(jk.Bandpowers(ELL, np.full(14, 1e30), np.ones(14)), key=KEY)
+
+
 def test_fitting_b_leaves_nothing_for_a_and_compiles_nothing(compilations):
     first = jk.fit(jk.mock(FIDUCIAL), key=KEY)
     other = jk.mock(INTERIOR, survey="so-lat")
