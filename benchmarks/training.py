@@ -1,5 +1,6 @@
 """Training five members against Keras: `python -m benchmarks.training`. Compilation is included."""
 
+import os
 import sys
 import tempfile
 from functools import partial
@@ -13,7 +14,7 @@ from benchmarks.timing import in_new_process, once, show
 RECIPES = {
     "default": jk.Recipe(),
     "paper's recipe": jk.Recipe.paper(),
-    "60 epochs": jk.Recipe(epochs=60, patience=2),
+    "25 epochs": jk.Recipe(epochs=25, patience=1, learning_rate=0.02),
 }
 
 
@@ -25,6 +26,7 @@ def ours(path, recipe):
 
 
 def main():
+    os.environ["KERAS_BACKEND"] = "jax"  # several times faster than TensorFlow on this job
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "catalogue.h5"
         jk.StandIn.load().catalogue(6796, key=jax.random.key(0)).save(path)

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import math
 import re
 import unicodedata
 from pathlib import Path
@@ -13,7 +14,8 @@ from ..errors import InputError
 from ..files import PathLike
 
 FORMAT_VERSION = 1
-MAX_BYTES = 128 * 2**20
+_TABLE_MIB, _MATRIX_MIB = 2, 128
+_MAX_TITLE_LINES = 1000
 _NAMES = {
     "ell": "ell|l|leff|elleff|multipoles?",
     "d_ell": "dell|dl|bandpowers?",
@@ -33,7 +35,7 @@ class _Line(NamedTuple):
 
 def read_columns(path: PathLike, *, needs_sigma: bool, max_rows: int) -> dict[str, np.ndarray]:
     """The columns ell, d_ell and sigma: by name under a header, and otherwise in that order."""
-    above, rows = _split(path, max_rows)
+    above, rows = _split(path, _lines(path, _TABLE_MIB), max_rows)
     wanted, width = list(_NAMES) if needs_sigma else ["ell", "d_ell"], len(rows[0][1])
     header = _header(path, above, width)
     if header is None and not len(wanted) <= width <= len(_NAMES):
@@ -54,18 +56,18 @@ def read_columns(path: PathLike, *, needs_sigma: bool, max_rows: int) -> dict[st
 
 
 def read_matrix(path: PathLike, *, max_rows: int) -> np.ndarray:
-    _, rows = _split(path, max_rows)
+    _, rows = _split(path, _lines(path, _MATRIX_MIB), max_rows)
     return np.array(
         [[_number(path, line, cell, "a value") for cell in cells] for line, cells in rows]
     )
 
 
-def _lines(path: PathLike) -> list[_Line]:
+def _lines(path: PathLike, max_mib: int) -> list[_Line]:
     """The lines that hold more than separators."""
     if not Path(path).is_file():
         raise InputError(f"{path}: no such file")
-    if Path(path).stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
+    if Path(path).stat().st_size > max_mib << 20:
+        raise InputError(f"{path} is larger than the limit of {max_mib} MiB")
     text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text: save it again as UTF-8")
@@ -95,10 +97,11 @@ def _cells(text: str) -> list[str]:
     return cells
 
 
-def _split(path: PathLike, max_rows: int) -> tuple[list[_Line], list[tuple[_Line, list[str]]]]:
+def _split(
+    path: PathLike, lines: list[_Line], max_rows: int
+) -> tuple[list[_Line], list[tuple[_Line, list[str]]]]:
     """The lines above the numbers, and the rows of numbers with their cells."""
-    lines = _lines(path)
-    pairs = enumerate(itertools.pairwise(["", *(line.text for line in lines)]))
+    pairs = enumerate(itertools.pairwise(["", *(line.text for line in lines[:_MAX_TITLE_LINES])]))
     start = next((index for index, (above, text) in pairs if _is_row(text, above)), None)
     if start is None:
         raise InputError(f"{path} has no rows of numbers")
@@ -160,12 +163,12 @@ def _header(path: PathLike, above: list[_Line], width: int) -> list[str] | None:
 
 
 def _number(path: PathLike, line: _Line, cell: str, name: str) -> float:
-    where = f"{path}, line {line.number}"
     if not _NUMBER.fullmatch(cell):
-        raise InputError(f"{where}: {name} is {cell[:30]!r}, which is not a number")
-    if name == "ell" and re.fullmatch(r"\d{1,2}[.,]\d{3}", cell):
-        raise InputError(f"{where}: ell = {cell} is ambiguous; write it without a thousands mark")
-    value = float(cell.lower().replace(",", ".").replace("d", "e"))
-    if not np.isfinite(value):
-        raise InputError(f"{where}: {name} is {'NaN' if np.isnan(value) else 'infinite'}")
-    return value
+        fault = f"{cell[:30]!r}, which is not a number"
+    elif name == "ell" and re.fullmatch(r"\d{1,2}[.,]\d{3}", cell):
+        fault = f"{cell}, which is ambiguous; write it without a thousands mark"
+    elif math.isfinite(value := float(cell.lower().replace(",", ".").replace("d", "e"))):
+        return value
+    else:
+        fault = "NaN" if math.isnan(value) else "infinite"
+    raise InputError(f"{path}, line {line.number}: {name} is {fault}")

@@ -63,7 +63,7 @@ def test_scatter_is_measured_and_training_stops_before_learning_it():
     assert smooth.std() < 0.02
 
 
-def test_the_papers_recipe_trains_and_l2_shrinks_it(precision):
+def test_the_papers_recipe_trains_and_a_heavy_l2_holds_it_back(precision):
     recipe = dataclasses.replace(jk.Recipe.paper(), epochs=60)
     trained, heavy = (
         jk.train(toy_catalogue(), key=jax.random.key(0), recipe=dataclasses.replace(recipe, l2=l2))
@@ -71,8 +71,7 @@ def test_the_papers_recipe_trains_and_l2_shrinks_it(precision):
     )
     assert [w.shape[1:] for w in trained.emulator.ensemble.weights][:2] == [(2, 32), (32, 32)]
     assert trained.errors["patchy"] < 0.05
-    norms = [np.linalg.norm(t.emulator.ensemble.weights[0]) for t in (trained, heavy)]
-    assert norms[1] < norms[0] / 2
+    assert heavy.errors["patchy"] > 5 * trained.errors["patchy"]
 
 
 def test_what_cannot_be_trained_is_refused():
