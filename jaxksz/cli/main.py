@@ -120,10 +120,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FitWarning)  # the report carries them
             report = run(options)
+        print(json.dumps(report.json, indent=1, allow_nan=False) if options.json else report.text)
     except (InputError, OSError) as error:
         print(f"jaxksz: error: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT
-    print(json.dumps(report.json, indent=1, allow_nan=False) if options.json else report.text)
     for warning in report.warnings:
         print(f"jaxksz: warning: {warning}", file=sys.stderr)
     return report.status

@@ -21,8 +21,8 @@ from ..checks import (
 )
 from ..errors import InputError
 from .cosmology import K_MAX, K_MIN, Cosmology
-from .histories import LARGEST_FIRST_FRACTION, NEGLIGIBLE, AbstractHistory, sorted_by
-from .numerics import matmul, namespace
+from .histories import LARGEST_FIRST_FRACTION, NEGLIGIBLE, AbstractHistory
+from .numerics import matmul, namespace, sorted_by
 
 NO_POWER = 1e-20  # stands in for zero under roots and logarithms
 

@@ -24,6 +24,7 @@ from ..checks import (
 )
 from ..errors import InputError
 from .cosmology import Z_MAX
+from .numerics import sorted_by
 
 NEGLIGIBLE = 1e-5  # an ionised, or a neutral, fraction that no integral needs
 SIMULATION_CUT = 0.97
@@ -216,12 +217,3 @@ def _first_crossing(history: TabulatedHistory, x_hii: Array) -> Array:
     root = low + (x_hii - x) / jax.lax.stop_gradient(jnp.minimum(slope, -1e-4))
     root += jax.lax.stop_gradient(jnp.clip(root, low, high) - root)
     return history._checked(poison(root, history._crosses(x_hii).holds))
-
-
-def sorted_by(keys: Any, *tables: Any) -> tuple[Any, ...]:
-    """`keys` in rising order, and the rows of each table in that order."""
-    order = keys.argsort()
-    arrays = (keys, *tables)
-    if isinstance(order, jax.Array):
-        arrays = tuple(jnp.asarray(array) for array in arrays)
-    return tuple(array[order] for array in arrays)

@@ -41,6 +41,12 @@ def matmul(left: Any, right: Any) -> Any:
     return jnp.matmul(left, right, precision="highest")
 
 
+def sorted_by(keys: Any, *tables: Any) -> tuple[Any, ...]:
+    """`keys` in rising order, and the rows of each table in that order."""
+    order = keys.argsort()
+    return tuple(namespace(order, array).asarray(array)[order] for array in (keys, *tables))
+
+
 def cubic_lookup(
     table: Float[AnyArray, "row node"], index: Float[AnyArray, "#row point"]
 ) -> Float[AnyArray, "row point"]:

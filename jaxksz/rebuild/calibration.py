@@ -134,7 +134,7 @@ def _real_run(run: np.integer, p_ee: np.ndarray, x_hii: Any, k: Any) -> tuple[Fi
     log10_p_ee = np.full((x_hii.size, k.size), np.nan)
     log10_p_ee[x_hii.searchsorted(rows["x_hii"]), k.searchsorted(rows["k"])] = rows["log10_p_ee"]
     tau = loreli.FIDUCIAL_TAU if run == loreli.FIDUCIAL_RUN else np.nan
-    sigma = np.r_[_LEVEL_SIGMA, _TAU_SIGMA, np.full(log10_p_ee.size, _P_EE_SIGMA.get(run, 1))]
+    sigma = np.r_[_LEVEL_SIGMA, _TAU_SIGMA, np.full(log10_p_ee.size, _P_EE_SIGMA.get(int(run), 1))]
     covariance = block_diag(_spectrum_covariance(digitising), np.diag(sigma**2))
     return Figures(ln_d_ell, _real_levels(run), tau, log10_p_ee), covariance
 

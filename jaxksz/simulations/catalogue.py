@@ -13,7 +13,7 @@ from .domain import Domain
 from .model_error import ModelError
 from .prediction import DERIVED
 
-_RESERVED = (*DERIVED, "a_hksz", "a_bias", "band_powers")
+_RESERVED = (*DERIVED, "a_hksz", "a_bias", "band_powers", "patchy", "derived_error", "strip_width")
 _ARRAYS = ("ell", "patchy", "tau", "z", "x_hii")
 
 
