@@ -99,7 +99,7 @@ class Marginal(eqx.Module):
 def _compression(ell: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
     """Some of the bands, the least-squares map onto a spline through them, and the misfit it drops.
 
-    The model is smooth in ell, so this loses nothing, and the cost of a fit stays bounded.
+    The model is smooth in ell, so this loses next to nothing, and bounds the cost of a fit.
     """
     if ell.size <= _MAX_BANDS:
         return np.arange(ell.size), np.eye(ell.size), lambda _: 0.0
