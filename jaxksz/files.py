@@ -24,6 +24,12 @@ PathLike = str | os.PathLike[str]
 Arrays = dict[str, np.ndarray]
 
 
+def check_readable(path: PathLike) -> Path:
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such file")
+    return Path(path)
+
+
 def check_writable(path: PathLike) -> Path:
     path = Path(path)
     if not path.parent.is_dir():
@@ -58,8 +64,7 @@ def write(path: PathLike, kind: str, arrays: Mapping[str, Any], metadata: Any) -
 @contextmanager
 def reading(path: PathLike, kind: str) -> Iterator[tuple[Arrays, Any]]:
     """A file's arrays and metadata. Failures in the block are reported as damage to the file."""
-    if not Path(path).is_file():
-        raise InputError(f"{path}: no such file")
+    check_readable(path)
     try:
         with h5py.File(path, "r") as file:
             _check_format(file, kind)
@@ -104,6 +109,9 @@ def _bundled_table(name: str) -> Arrays:
         return arrays
 
 
+@cache
 def bundled_figures(name: str) -> np.ndarray:
     """A CSV file of published figures, as a record array. Its first line is the credit."""
-    return np.genfromtxt(DATA / f"{name}.csv", delimiter=",", skip_header=1, names=True)
+    rows = np.genfromtxt(DATA / f"{name}.csv", delimiter=",", skip_header=1, names=True)
+    rows.setflags(write=False)
+    return rows

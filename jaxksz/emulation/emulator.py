@@ -115,11 +115,10 @@ class Emulator(eqx.Module):
                 tuple(arrays[f"{part}_{layer}"] for layer in range(metadata["layers"]))
                 for part in ("weights", "biases")
             )
-            stands_in = "real_run_error_patchy" in arrays
             emulator = cls(
                 Ensemble(weights, biases, metadata["activation"]),
                 ModelError.from_arrays(arrays, "held_out_error"),
-                ModelError.from_arrays(arrays, "real_run_error") if stands_in else None,
+                ModelError.if_stored(arrays, "real_run_error"),
                 str(metadata["catalogue"]),
                 Domain.from_json(metadata["domain"]),
                 tuple(arrays["ell"].tolist()),

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtr
 from scipy.stats import truncnorm
 
-from ..checks import enforce, is_traced, on_host, within
+from ..checks import enforce, is_traced, within
 from ..emulation import targets
 from ..emulation.emulator import Emulator, network_inputs
 from ..emulation.network import Ensemble
@@ -176,7 +176,7 @@ def _derived(
 ) -> Samples:
     """tau, the midpoint and the duration, each with a draw of the model's error."""
     emulator = problem.emulator
-    inputs = network_inputs(emulator.domain, jax.tree.map(on_host, values))
+    inputs = network_inputs(emulator.domain, values)
     inputs = np.broadcast_to(inputs, (*shape, len(emulator.domain.names)))
     blocks = inputs.reshape(-1, _BLOCK_SIZE, inputs.shape[-1])
     derived = np.concatenate([_emulate(emulator.ensemble, b, emulator.levels) for b in blocks])

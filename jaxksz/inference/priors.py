@@ -72,10 +72,9 @@ class Prior(eqx.Module):
         if strip.name not in self.free and strip.partner not in self.free:
             enforce([strip.contains(self.fixed)])
             return
-        lower, upper = self.interval(strip.partner, {})
+        first = strip.partner if strip.partner in self.free else strip.name
+        lower, upper = self.interval(first, self.fixed)
         message = f"no values of {strip.name} and {strip.partner} are left in the strip, {strip}"
-        if strip.partner not in self.free:
-            lower, upper = self.interval(strip.name, self.fixed)
         enforce([Rule(lower < upper, message)])
 
     @property

@@ -45,14 +45,16 @@ class Survey(eqx.Module):
 
     def noise_power(self, ell: Any, *, setup: str | Setup = "realistic") -> Any:
         """N_ell of Eq. 9 as D_ell, in µK²: the instrument plus the foreground residual."""
-        ell = on_host(as_floats(ell))
+        return sum(self._noise_terms(on_host(as_floats(ell)), as_setup(setup)).values())
+
+    def _noise_terms(self, ell: Any, setup: Setup) -> dict[str, Any]:
         beam, depth = on_host(self.beam_fwhm) * _ARCMINUTE, on_host(self.noise) * _ARCMINUTE
         modes = ell * (ell + 1)
         deconvolution = namespace(ell, beam).exp(modes * beam**2 / (8 * np.log(2)))
-        instrument = as_setup(setup).white_noise_share * depth**2 * deconvolution
-        return instrument * modes / (2 * np.pi) + on_host(self.foregrounds) * foreground_residual(
-            ell
-        )
+        return {
+            "instrument": setup.white_noise_share * depth**2 * deconvolution * modes / (2 * np.pi),
+            "foregrounds": on_host(self.foregrounds) * foreground_residual(ell),
+        }
 
     def error_budget(
         self, ell: Any, signal: Any, *, setup: str | Setup = "realistic", delta_ell: Any = None
@@ -65,12 +67,7 @@ class Survey(eqx.Module):
         per_band = (2 / ((2 * ell + 1) * on_host(self.f_sky) * delta_ell)) ** 0.5
         for rule in rules:
             per_band = poison(per_band, rule.holds)
-        foregrounds = on_host(self.foregrounds) * foreground_residual(ell)
-        powers = {
-            "sample variance": on_host(as_floats(signal)),
-            "instrument": self.noise_power(ell, setup=setup) - foregrounds,
-            "foregrounds": foregrounds,
-        }
+        powers = {"sample variance": on_host(as_floats(signal))} | self._noise_terms(ell, setup)
         if setup.primary_cmb:
             powers["primary CMB"] = lensed_cmb(ell)
         return {name: per_band * power for name, power in powers.items()}

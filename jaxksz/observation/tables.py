@@ -5,13 +5,12 @@ import itertools
 import math
 import re
 import unicodedata
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import InputError
-from ..files import PathLike
+from ..files import PathLike, check_readable
 
 FORMAT_VERSION = 1
 _TABLE_MIB, _MATRIX_MIB = 2, 128
@@ -64,11 +63,10 @@ def read_matrix(path: PathLike, *, max_rows: int) -> np.ndarray:
 
 def _lines(path: PathLike, max_mib: int) -> list[_Line]:
     """The lines that hold more than separators."""
-    if not Path(path).is_file():
-        raise InputError(f"{path}: no such file")
-    if Path(path).stat().st_size > max_mib << 20:
+    file = check_readable(path)
+    if file.stat().st_size > max_mib << 20:
         raise InputError(f"{path} is larger than the limit of {max_mib} MiB")
-    text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+    text = file.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text: save it again as UTF-8")
     version = re.match(r"# jaxksz band powers, format version (\d{1,9})", text)

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
+from ..observation.setups import BAND_CENTRES
 from ..physics.histories import TanhHistory
 from ..physics.optical_depth import optical_depth
 from ..simulations.model_error import ModelError, spectrum_covariance
@@ -24,7 +25,7 @@ class LeftOut(NamedTuple):
 def measure(runs: LeftOut) -> tuple[ModelError, dict[str, float]]:
     misfit = runs.real.ln_d_ell - runs.predicted.ln_d_ell
     misfit = misfit[np.isfinite(misfit).any(axis=1)]
-    fitted = np.isin(runs.ell, [*range(1500, 6501, 500), 7500, 8500, 9500])
+    fitted = np.isin(runs.ell, BAND_CENTRES)
     midpoint = (runs.real.z_levels - runs.predicted.z_levels)[:, runs.levels == 0.5]
     scores = {
         "ln_d_ell_rms": _rms(misfit[:, fitted]),

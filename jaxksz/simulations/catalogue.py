@@ -103,13 +103,10 @@ class Catalogue:
     def load(cls, path: files.PathLike) -> "Catalogue":
         with files.reading(path, "catalogue") as (arrays, metadata):
             domain = Domain.from_json(metadata["domain"])
-            stands_in = "real_run_error_patchy" in arrays
             return cls(
                 name=metadata["catalogue"],
                 parameters=dict(zip(domain.names, arrays["parameters"].T, strict=True)),
                 domain=domain,
-                real_run_error=ModelError.from_arrays(arrays, "real_run_error")
-                if stands_in
-                else None,
+                real_run_error=ModelError.if_stored(arrays, "real_run_error"),
                 **{name: arrays[name] for name in _ARRAYS},
             )

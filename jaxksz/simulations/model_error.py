@@ -37,6 +37,10 @@ class ModelError(eqx.Module):
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> "ModelError":
         return cls(arrays[f"{prefix}_patchy"], arrays[f"{prefix}_derived"])
 
+    @classmethod
+    def if_stored(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> "ModelError | None":
+        return cls.from_arrays(arrays, prefix) if f"{prefix}_patchy" in arrays else None
+
 
 def spectrum_covariance(ell: np.ndarray, misfit: np.ndarray) -> np.ndarray:
     """The second moment of `misfit`'s rows, shrunk towards a Matern kernel in ln ell.
