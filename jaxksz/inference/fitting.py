@@ -142,10 +142,14 @@ def _sample(
             blocks.append(block)
         draws = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
         samples = _complete(problem, marginal, draws, rng)
-        moving = {name: values for name, values in samples.items() if np.ptp(values) != 0}
-        diagnostics = diagnose(moving or samples, draws.diverging)
+        # With no free galaxy parameter the derived ones may be constant. Otherwise all must move.
+        judged = samples
+        if not problem.prior.free:
+            judged = {name: x for name, x in samples.items() if np.ptp(x) != 0} or samples
+        diagnostics = diagnose(judged, draws.diverging)
+        frozen = diagnostics.ess_min == 0
         done = diagnostics.converged and diagnostics.ess_min >= ess
-        if done or diagnostics.divergences or len(blocks) >= max_blocks:
+        if done or frozen or diagnostics.divergences or len(blocks) >= max_blocks:
             return samples, draws, diagnostics
         wanted = math.ceil(len(blocks) * np.clip(1.1 * ess / (diagnostics.ess_min + 1), 1.4, 4))
 

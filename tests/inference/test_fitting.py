@@ -174,6 +174,14 @@ def test_a_fit_says_when_the_model_cannot_describe_the_data(d_ell):
     assert not posterior.describes_data and "POOR FIT" in repr(posterior)
 
 
+def test_chains_frozen_in_a_corner_have_not_converged():
+    data = jk.Bandpowers(ELL, 1e3 * jk.loreli_mock().d_ell, np.full(14, 0.01))
+    with pytest.warns(jk.FitWarning):
+        posterior = jk.fit(data, key=KEY)
+    assert np.ptp(posterior.samples["f_esc"]) < 1e-5
+    assert not posterior.converged and "NOT CONVERGED" in repr(posterior)
+
+
 def test_a_fit_says_when_it_has_not_converged(monkeypatch, tmp_path):
     monkeypatch.setattr(fitting, "_ACCEPTANCES", (2.0,))  # so the steps shrink to nothing
     with pytest.warns(jk.FitWarning, match="NOT CONVERGED"):
