@@ -1,6 +1,7 @@
 """Input checks that raise on concrete values and turn traced results into NaN."""
 
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -104,6 +105,12 @@ def explain_nan(result: Any, rules: Callable[[], Iterable[Rule]]) -> None:
     """Raise the reason for a concrete NaN result. `rules` costs nothing on valid calls."""
     if not is_traced(result) and np.isnan(result).any():
         enforce(rules())
+
+
+def whole_number(name: str, value: Any, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+    return int(value)
 
 
 def choose(what: str, name: Any, options: Mapping[str, Tree]) -> Tree:

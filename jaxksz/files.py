@@ -17,7 +17,7 @@ from .checks import fresh
 from .errors import InputError
 
 DATA = Path(__file__).parent / "data"
-FORMAT_VERSIONS = {"table": 1, "catalogue": 1, "emulator": 1, "posterior": 1}
+FORMAT_VERSIONS = {"table": 1, "catalogue": 1, "emulator": 1, "posterior": 1, "calibration": 1}
 MAX_BYTES = 2**31
 
 PathLike = str | os.PathLike[str]

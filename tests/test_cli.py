@@ -8,7 +8,7 @@ import pytest
 import jaxksz as jk
 from jaxksz.cli.main import main
 from jaxksz.files import DATA
-from jaxksz.inference import fitting
+from jaxksz.inference import diagnostics, fitting
 from tests.support import ELL, FIDUCIAL, toy_catalogue
 
 SPECTRUM = "spectrum --z-mid 7 --z-end 5.5 --log10-alpha0 3.7 --kappa 0.1"
@@ -86,8 +86,19 @@ def test_train_then_predict_and_fit(run, tmp_path):
     assert (tmp_path / "result/corner.png").stat().st_size > 10_000
 
 
+def test_sbc_reports_coverage_and_resumes_from_its_folder(run, tmp_path, monkeypatch):
+    found = run("sbc --fits 32 --survey so-lat --out check --json")
+    assert PARAMETERS < set(found["coverage_68"]) == set(found["coverage_95"])
+    assert found["unconverged"] == 0 and found["passed"] and "stand-in" in found["catalogue"]
+    assert found["coverage_68"] == jk.Calibration.load("check/calibration.h5").coverage_68
+    assert (tmp_path / "check/ranks.png").stat().st_size > 10_000
+    assert "another survey" in run("sbc --fits 32 --out check", 2).err
+    monkeypatch.setattr(diagnostics, "MIN_ESS", 10**9)
+    assert "16 unconverged" in run("sbc --fits 16 --survey so-lat --out check", 3).out
+
+
 def test_an_unconverged_fit_has_its_own_exit_status(run, monkeypatch):
-    monkeypatch.setattr(fitting, "_ACCEPTANCES", (2.0,))
+    monkeypatch.setattr(diagnostics, "MIN_ESS", 10**9)
     monkeypatch.setattr(
         jk, "fit", lambda *args, **options: fitting.fit(*args, **options, max_draws=100)
     )
@@ -117,6 +128,10 @@ def test_an_unconverged_fit_has_its_own_exit_status(run, monkeypatch):
         (f"{SPECTRUM} --ell 3000,abc", b"", "'abc' is not a number"),
         ("forecast --at f_esc", b"", "NAME=VALUE"),
         ("forecast --survey planck", b"", "invalid choice"),
+        ("sbc --fits 0", b"", "from 1 to 1,000,000"),
+        ("sbc --fits 1000001", b"", "from 1 to 1,000,000"),
+        ("sbc --fits 2.5", b"", "invalid int"),
+        ("sbc --ell 3000,30000", b"", "outside the emulator's range"),
         ("train input --out e.h5", b"text", "not a jaxksz catalogue"),
         ("", b"", "required"),
     ],

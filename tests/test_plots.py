@@ -1,3 +1,4 @@
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -26,3 +27,19 @@ def test_the_error_budget_adds_up_to_the_fitted_error():
     curves = {line.get_label(): line.get_ydata() for line in figure.axes[0].lines}
     sigma = jk.mock(FIDUCIAL, survey="so-lat").sigma
     np.testing.assert_allclose(curves["total error"], np.hypot(sigma, curves["model"]), rtol=1e-5)
+
+
+def test_figures_of_a_stack_show_every_fit():
+    key = jax.random.key(0)
+    fits = jk.fit_many(jk.prior_mocks(32, key=key), key=key)
+    report = fits.calibration()
+    ranks = jk.plots.calibration(report)
+    assert sum(bar.get_height() for bar in ranks.axes[0].patches) == 32
+    np.testing.assert_equal(
+        ranks.axes[5].lines[0].get_ydata(), report.ecdf_difference["log10_m_min"]
+    )
+    widths = jk.plots.recovery(fits.recovery(), parameters=["tau"])
+    assert sum(bar.get_height() for bar in widths.axes[1].patches) == 32
+    assert all(
+        "not LoReLi II" in figure.get_supxlabel().replace("\n", " ") for figure in (ranks, widths)
+    )

@@ -65,4 +65,4 @@ def run(data, steps=4000):
             seconds.append(time.perf_counter() - began)
             start = sampler.get_last_sample()
     samples = dict(zip(NAMES, sampler.get_chain(discard=BURN_IN).T, strict=False))
-    return seconds[0], diagnose(samples, np.zeros(1)).ess_min / seconds[1], samples
+    return seconds[0], diagnose(samples.values(), np.zeros((1, 1))).ess_min / seconds[1], samples

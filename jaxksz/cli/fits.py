@@ -3,7 +3,6 @@
 import itertools
 import math
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import equinox as eqx
@@ -12,15 +11,13 @@ import numpy as np
 
 import jaxksz as jk
 
-from ..files import replacing
 from ..observation.mocks import A_HKSZ
 from ..observation.setups import SETUPS
 from ..observation.surveys import SURVEYS
 from ..simulations import loreli
 from ..text import table
-from .report import Report, by_name
+from .report import NOT_CONVERGED, Report, by_name, model_options, out_folder, save_figure
 
-NOT_CONVERGED = 3
 # The paper's Table 3: the mean, CI68+ / 2 and b*.
 TABLE_3 = {
     "so-lat": {
@@ -44,16 +41,16 @@ TABLE_3 = {
 
 def fit(options: Namespace) -> Report:
     data = jk.Bandpowers.read(options.file, covariance=options.covariance)
-    emulator, folder = jk.Emulator.load(options.emulator), _folder(options)
+    emulator, folder = jk.Emulator.load(options.emulator), out_folder(options)
     posterior = _fit(data, emulator, options)
     if folder:
         posterior.save(folder / "posterior.h5")
-        _save_figure(jk.plots.corner(posterior), folder / "corner.png")
+        save_figure(jk.plots.corner(posterior), folder / "corner.png")
     return _report([posterior], _as_json(posterior), repr(posterior))
 
 
 def forecast(options: Namespace) -> Report:
-    emulator, folder = jk.Emulator.load(options.emulator), _folder(options)
+    emulator, folder = jk.Emulator.load(options.emulator), out_folder(options)
     fiducial = loreli.run_parameters(loreli.FIDUCIAL_RUN)
     point = {name: fiducial[name] for name in emulator.domain.names if name in fiducial}
     point |= by_name(options.at)
@@ -73,7 +70,7 @@ def forecast(options: Namespace) -> Report:
             posteriors[-1].save(folder / f"posterior_{setup}_{survey}.h5")
     for setup in setups if folder else ():
         corner = jk.plots.corner(*(p for p in posteriors if p.setup.name == setup))
-        _save_figure(corner, folder / f"corner_{setup}.png")
+        save_figure(corner, folder / f"corner_{setup}.png")
         budget = jk.plots.error_budget(
             point,
             surveys=surveys,
@@ -82,7 +79,7 @@ def forecast(options: Namespace) -> Report:
             a_hksz=a_hksz,
             template=options.template,
         )
-        _save_figure(budget, folder / f"error_budget_{setup}.png")
+        save_figure(budget, folder / f"error_budget_{setup}.png")
     text = "\n\n".join(repr(p) if options.at else _beside_table_3(p) for p in posteriors)
     return _report(posteriors, [_as_json(posterior) for posterior in posteriors], text)
 
@@ -100,27 +97,8 @@ def _real_mock(emulator: jk.Emulator, point: dict[str, float], choices: Any) -> 
 
 
 def _fit(data: jk.Bandpowers, emulator: jk.Emulator, options: Namespace) -> jk.Posterior:
-    return jk.fit(
-        data,
-        key=jax.random.key(options.seed),
-        emulator=emulator,
-        setup=options.setup,
-        template=options.template,
-        fixed=by_name(options.fix),
-        free=options.free or (),
-    )
-
-
-def _folder(options: Namespace) -> Any:
-    if options.out is None:
-        return None
-    Path(options.out).mkdir(parents=True, exist_ok=True)
-    return Path(options.out)
-
-
-def _save_figure(figure: Any, path: Path) -> None:
-    with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=130)
+    key = jax.random.key(options.seed)
+    return jk.fit(data, key=key, emulator=emulator, **model_options(options))
 
 
 def _beside_table_3(posterior: jk.Posterior) -> str:

@@ -5,6 +5,7 @@ import json
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any, NoReturn
 
@@ -12,6 +13,8 @@ from ..errors import FitWarning, InputError
 from ..text import printable
 
 BAD_INPUT = 2
+STUDIES = ("recovery", "side-studies", "misses", "real-runs")
+_MODULES = {"fit": "fits", "forecast": "fits", "sbc": "calibration", "study": "calibration"}
 GALAXY_PARAMETERS = {
     "f_x": "the X-ray efficiency",
     "r_hs": "the hard X-ray fraction",
@@ -63,7 +66,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--fix": _PAIRS | {"help": "hold these parameters"},
     "--free": {"type": _names, "action": "extend", "metavar": "NAME,...", "help": "fit these too"},
     "--seed": {"type": _seed, "default": 0, "help": "of the random numbers (0)"},
-    "--out": {"metavar": "DIR", "help": "write the posteriors and the figures here"},
+    "--out": {"metavar": "DIR", "help": "write the results and the figures here"},
 }
 _FIT_OPTIONS = ("--setup", "--emulator", "--template", "--fix", "--free", "--seed", "--out")
 
@@ -101,6 +104,16 @@ def _parser() -> argparse.ArgumentParser:
     add("file", metavar="FILE", help="columns ell, D_ell and sigma, in uK^2")
     add("--covariance", metavar="FILE", help="a full covariance, in uK^4")
 
+    add = command("sbc", "check that the error bars hold, on mocks of the prior", *_FIT_OPTIONS)
+    add("--fits", type=int, default=1000, metavar="N", help="up to 1,000,000 (1,000)")
+    add("--survey", choices=["so-lat", "stage4"], default="stage4")
+    add("--ell", **_OPTIONS["--ell"])
+    add("--chunk", type=int, metavar="N", help="fits in hand at a time; it changes no result")
+    add("--quiet", action="store_true", help="show no progress")
+
+    add = command("study", "rerun one of the manual's studies of error bars", "--seed", "--out")
+    add("name", choices=STUDIES)
+
     add = command("train", "train an emulator on a catalogue", "--seed")
     add("catalogue", metavar="CATALOGUE")
     add("--out", metavar="EMULATOR", required=True, help="the file to write")
@@ -114,12 +127,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Exits with 0, or 2 for bad input, or 3 if a fit has not converged."""
     try:
         options = _parser().parse_args(arguments)
-        from . import fits, models
-
-        run = getattr(fits if options.command in ("fit", "forecast") else models, options.command)
+        module = import_module(f".{_MODULES.get(options.command, 'models')}", __package__)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FitWarning)  # the report carries them
-            report = run(options)
+            report = getattr(module, options.command)(options)
         print(json.dumps(report.json, indent=1, allow_nan=False) if options.json else report.text)
     except (InputError, OSError) as error:
         print(f"jaxksz: error: {printable(str(error))}", file=sys.stderr)

@@ -1,50 +1,102 @@
-"""Effective sample sizes and R-hat, rank-normalised and split as in Vehtari et al. 2021."""
+"""Effective sample sizes and R-hat, rank-normalised and split as in Vehtari et al. 2021.
 
-from collections.abc import Mapping
+They are written for NumPy and JAX alike, so that a GPU's draws are judged where they lie.
+"""
+
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
+
+from ..physics.numerics import namespace
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
+_LISTED = 10
 
 
 class Diagnostics(NamedTuple):
-    """The worst figures over all parameters, and the count of divergent transitions."""
+    """The worst figures over all parameters, and the count of divergent transitions.
 
-    ess_min: float
-    r_hat_max: float
-    divergences: int
+    For a stack of fits each is an array.
+    """
+
+    ess_min: Any
+    r_hat_max: Any
+    divergences: Any
 
     @property
-    def converged(self) -> bool:
-        return self.ess_min >= MIN_ESS and self.r_hat_max < MAX_R_HAT and not self.divergences
+    def converged(self) -> Any:
+        return (self.ess_min >= MIN_ESS) & (self.r_hat_max < MAX_R_HAT) & (self.divergences == 0)
+
+    def warnings_for_stack(self) -> list[str]:
+        places = np.flatnonzero(~self.converged)
+        shown = ", ".join(map(str, places[:_LISTED])) + " ..." * (places.size > _LISTED)
+        message = f"NOT CONVERGED: {places.size} of {len(self.ess_min)} fits, at places {shown}"
+        return [message] if places.size else []
 
 
-def diagnose(samples: Mapping[str, np.ndarray], diverging: np.ndarray) -> Diagnostics:
-    """Each of `samples` is (chain, draw). Chains that never move, or hold a NaN, do not pass."""
-    draws = np.stack([np.concatenate(np.split(x, 2, axis=1)) for x in samples.values()])
-    if not np.isfinite(draws).all() or (draws == draws[..., :1]).all(axis=(1, 2)).any():
-        return Diagnostics(0.0, np.inf, int(diverging.sum()))
-    bulk = _normal_scores(draws)
-    folded = _normal_scores(abs(draws - np.median(draws, axis=(1, 2), keepdims=True)))
-    # A noisy autocorrelation can overshoot, even to below zero; draws are worth no more than one.
-    inverse = np.maximum(1 / effective_sample_size(bulk), 1 / draws[0].size)
-    r_hat = max(gelman_rubin(bulk).max(), gelman_rubin(folded).max())
-    return Diagnostics(float(1 / inverse.max()), float(r_hat), int(diverging.sum()))
+def diagnose(samples: Iterable[Any], diverging: Any) -> Diagnostics:
+    """Each of `samples` is (..., chain, draw). Chains that never move, or hold a NaN, fail."""
+    xp = namespace(diverging)
+    draws = xp.stack(list(samples))
+    halves = draws.reshape(*draws.shape[:-2], -1, draws.shape[-1] // 2)
+    moving = (halves != halves[..., :1]).any(axis=(-2, -1))
+    sound = (xp.isfinite(halves).all(axis=(-2, -1)) & moving).all(axis=0)
+    flat = halves.reshape(*halves.shape[:-2], -1)
+    order = flat.argsort(axis=-1)
+    middle = order[..., flat.shape[-1] // 2 - 1 :][..., :2]
+    median = xp.take_along_axis(flat, middle, axis=-1).mean(axis=-1, keepdims=True)
+    bulk, folded = (
+        _normal_scores(ranking).reshape(halves.shape)
+        for ranking in (order, abs(flat - median).argsort(axis=-1))
+    )
+    r_hat = xp.maximum(_r_hat(bulk), _r_hat(folded)).max(axis=0)
+    return Diagnostics(
+        xp.where(sound, _effective_size(bulk).min(axis=0), 0),
+        xp.where(sound, r_hat, np.inf),
+        diverging.sum(axis=(-2, -1)),
+    )
 
 
-def _normal_scores(draws: np.ndarray) -> np.ndarray:
-    """From (parameter, chain, draw) to the normal quantiles of the ranks, with parameters last."""
-    flat = draws.reshape(len(draws), -1)
-    scores = np.empty(flat.shape)
-    np.put_along_axis(scores, flat.argsort(axis=1), _quantiles(flat.shape[1]), axis=1)
-    return np.moveaxis(scores.reshape(draws.shape), 0, -1)
+def _normal_scores(order: Any) -> Any:
+    """The normal quantiles of the ranks, given the order that sorts the last axis."""
+    quantiles = np.broadcast_to(_quantiles(order.shape[-1]), order.shape)
+    scores = np.empty(order.shape, np.float32)
+    if (xp := namespace(order)) is not np:
+        return xp.put_along_axis(xp.zeros_like(scores), order, quantiles, axis=-1, inplace=False)
+    np.put_along_axis(scores, order, quantiles, axis=-1)
+    return scores
 
 
 @lru_cache(maxsize=1)
 def _quantiles(count: int) -> np.ndarray:
-    return ndtri((np.arange(count) + 0.625) / (count + 0.25))
+    return ndtri((np.arange(count) + 0.625) / (count + 0.25)).astype(np.float32)
+
+
+def _variances(chains: Any) -> tuple[Any, Any]:
+    """Within the chains, and of the posterior as all of them estimate it."""
+    length, within = chains.shape[-1], chains.var(axis=-1, ddof=1).mean(axis=-1)
+    return within, within * (length - 1) / length + chains.mean(axis=-1).var(axis=-1, ddof=1)
+
+
+def _r_hat(chains: Any) -> Any:
+    within, total = _variances(chains)
+    return (total / within) ** 0.5
+
+
+def _effective_size(chains: Any) -> Any:
+    """By Geyer's initial monotone sequence. Draws are never worth more than one each."""
+    xp, (count, length) = namespace(chains), chains.shape[-2:]
+    spectrum = xp.fft.rfft(chains - chains.mean(axis=-1, keepdims=True), 2 * length)
+    power = (spectrum.real**2 + spectrum.imag**2).mean(axis=-2)
+    autocovariance = xp.fft.irfft(power)[..., : length - length % 2] / length
+    within, total = (variance[..., None] for variance in _variances(chains))
+    correlation = xp.where(
+        np.arange(autocovariance.shape[-1]), 1 - (within - autocovariance) / total, 1
+    )
+    pairs = xp.maximum(correlation[..., ::2] + correlation[..., 1::2], 0)
+    time = 2 * xp.minimum.accumulate(pairs, axis=-1).sum(axis=-1) - 1
+    return count * length / xp.maximum(time, 1)

@@ -1,134 +1,178 @@
-"""Hamiltonian Monte Carlo on chains that move in step and share their tuning.
+"""Hamiltonian Monte Carlo on a stack of fits at once.
 
-All chains take the same number of leapfrog steps, so each step is one batched evaluation. Pooling
-them tunes the step size and a dense metric within a hundred transitions.
+The chains of one fit share a step size, a dense metric and a number of leapfrog steps; pooling them
+tunes these within a hundred transitions. Nothing passes from one fit to another.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from ..physics.numerics import matmul
+from .marginal import Fits, Marginal
 
 BLOCK = 100  # transitions a call
-_MAX_STEPS = 128
+SCOUTS = 16  # transitions that start a chain, by proposing draws of the prior
+_ACCEPTANCE = 0.92
 _DIVERGENT_ENERGY = 1000.0
 _STRANDED = 20.0  # in log density below the best chain, plus one for each dimension
 _REACH = 10.0  # the prior is a standard normal, with no mass to speak of past this
 _GOLDEN = (5**0.5 - 1) / 2
 
-Potential = Callable[[Array], tuple[Array, Array]]
-"""From a position to minus its log density, and a vector to be kept with each draw."""
-
-
-class Points(NamedTuple):
-    position: Float[Any, "chain dim"]
-    potential: Float[Any, " chain"]
-    gradient: Float[Any, "chain dim"]
-    extras: Float[Any, "chain extra"]
-
 
 class Chains(NamedTuple):
-    points: Points
-    covariance: Float[Any, "dim dim"]
-    log_step: Float[Any, ""]
+    position: Float[Any, "fit chain dim"]
+    covariance: Float[Any, "fit dim dim"]
+    log_step: Float[Any, " fit"]
+    log_step_limit: Float[Any, " fit"]
 
     @classmethod
-    def at(cls, position: np.ndarray, extras: int) -> "Chains":
-        """The first transition stays put and fills in the potential, so none is compiled here."""
-        count, dim = position.shape
-        unknown = np.full(count, np.inf), np.zeros((count, dim)), np.zeros((count, extras))
-        return jax.device_put(cls(Points(position, *unknown), np.eye(dim), np.log(0.1)))
-
-
-class Draws(NamedTuple):
-    position: Float[Any, "draw chain dim"]
-    extras: Float[Any, "draw chain extra"]
-    diverging: Bool[Any, "draw chain"]
-
-
-@jax.jit
-def advance(
-    potential: Potential, chains: Chains, seed: Any, acceptance: Any, warm_up: Any
-) -> tuple[Chains, Draws]:
-    """One block of transitions. `potential` is a pytree, so new data compile nothing.
-
-    `seed` is two uint32. With `warm_up` true the block tunes towards the given `acceptance`, and
-    its draws are not valid.
-    """
-    count, dim = chains.points.position.shape
-    key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-    noise = jax.random.normal(key, (BLOCK, count, dim + 2), chains.log_step.dtype)
-    # Half the squared length of a 2-D normal is -ln(uniform), so one generator call serves both.
-    allowances = (noise[..., -1] ** 2 + noise[..., -2] ** 2) / 2
-
-    def transition(chains: Chains, inputs: Any) -> tuple[Chains, Draws]:
-        index, momentum, allowance = inputs
-        # About a quarter period of a whitened Gaussian, and varied so that nothing resonates.
-        length = np.pi / 2 * (0.6 + (index * _GOLDEN) % 1)
-        steps = jnp.clip(jnp.ceil(length * jnp.exp(-chains.log_step)), 1, _MAX_STEPS)
-        step = jnp.minimum(length / steps, jnp.exp(chains.log_step))
-        step = jnp.where(jnp.isinf(chains.points.potential).all(), 0, step)
-        proposal, excess = _trajectory(potential, chains, momentum, step, steps.astype(int))
-        # Early on, a steep slope can fling a chain far out, from where it returns slowly.
-        cost = jnp.where((abs(proposal.position) < _REACH).all(axis=1), excess, jnp.inf)
-        points = jax.tree.map(
-            lambda new, old: jnp.where(cost < allowance, new.T, old.T).T, proposal, chains.points
+    def unstarted(cls, fits: int, chains: int, dim: int) -> "Chains":
+        covariance = np.tile(np.eye(dim), (fits, 1, 1))
+        return cls(
+            np.zeros((fits, chains, dim)), covariance, np.full(fits, np.log(0.1)), np.zeros(fits)
         )
-        surplus = jnp.mean(jnp.exp(-jnp.maximum(cost, 0))) - acceptance
-        chains = chains._replace(points=points)
-        chains = jax.lax.cond(warm_up, _tune, lambda same, *_: same, chains, index, surplus)
-        return chains, Draws(points.position, points.extras, excess > _DIVERGENT_ENERGY)
-
-    index = np.arange(BLOCK, dtype=noise.dtype)
-    return jax.lax.scan(transition, chains, (index, noise[..., :dim], allowances))
 
 
-def settled(chains: Chains, warm_up: Draws) -> bool:
-    """Whether the chains had found the posterior early in this block, so that its tuning holds."""
-    position = np.asarray(warm_up.position, float)
-    offsets = position[BLOCK // 3 :] - position[-BLOCK // 4 :].mean(axis=(0, 1))
-    precision = np.linalg.inv(np.asarray(chains.covariance, float))
-    distance = np.sum(offsets @ precision * offsets, axis=-1).mean(axis=1)
-    return bool(np.all(abs(distance - len(precision)) <= 0.5 * len(precision) + 1.5))
+class Settings(NamedTuple):
+    """The draws of a block that is `tuning` are not valid."""
+
+    max_steps: Any
+    tuning: Any
+    scouts: Any
+
+
+class _Points(NamedTuple):
+    """Every array ends in a lane axis: the chains of the first fit, then the second, and so on."""
+
+    position: Array
+    potential: Array
+    gradient: Array
+    extras: Array
+
+
+def advance(
+    shared: tuple[Marginal, Settings], stack: tuple[Fits, Chains, Any]
+) -> tuple[Chains, dict[str, Array], Array]:
+    """One block of transitions, given each fit's seed of two uint32.
+
+    Returns the chains, their draws as (fit, chain, draw), and which of those diverged.
+    """
+    (marginal, settings), (fits, chains, seeds) = shared, stack
+    stacked, count, dim = chains.position.shape
+    lanes = fits.in_lanes(count)
+
+    def evaluate(position: Array) -> _Points:
+        potential, pull_back, extras = jax.vjp(
+            partial(marginal.potential, lanes), position, has_aux=True
+        )
+        return _Points(position, potential, pull_back(jnp.ones_like(potential))[0], extras)
+
+    def transition(state: Any, inputs: Any) -> Any:
+        (points, covariance, log_step), (index, momentum, allowance) = state, inputs
+        # About a quarter period of a whitened Gaussian, and varied so that nothing resonates.
+        length = 1 + 1.5 * (index * _GOLDEN % 1)
+        steps = jnp.clip(jnp.ceil(length * jnp.exp(-log_step)), 1, settings.max_steps)
+        step = jnp.minimum(length / steps, jnp.exp(log_step))
+        # Evaluating in place, as a step of no length, spares compiling the potential twice.
+        scouting = (index < settings.scouts) & (settings.scouts > 0)
+        in_place = scouting | (index < 0)
+        stride = jnp.where(in_place, 0, step) * jnp.linalg.cholesky(covariance).transpose(1, 2, 0)
+        start = points._replace(position=jnp.where(scouting, momentum, points.position))
+        proposal, heating = _trajectory(
+            evaluate,
+            start,
+            momentum,
+            jnp.repeat(stride, count, axis=-1),
+            jnp.repeat(jnp.where(in_place, 1, steps), count),
+        )
+        prior_ratio = jnp.sum(points.position**2 - start.position**2, axis=0) / 2
+        excess = proposal.potential - points.potential + heating + prior_ratio
+        excess = jnp.where(jnp.isnan(excess), jnp.inf, excess)
+        # Early on, a steep slope can fling a chain far out, from where it returns slowly.
+        cost = jnp.where((abs(proposal.position) < _REACH).all(axis=0), excess, jnp.inf)
+        points = jax.tree.map(partial(jnp.where, cost < allowance), proposal, points)
+        state = points, covariance, log_step
+        tune = partial(_tune, index, cost, chains.log_step_limit)
+        state = jax.lax.cond(settings.tuning & ~in_place, tune, lambda same: same, state)
+        return state, (points.position, points.extras, excess > _DIVERGENT_ENERGY)
+
+    def draw_normals(seed: Array) -> Array:
+        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+        return jax.random.normal(key, (BLOCK + 1, dim + 2 + marginal.NORMALS, count))
+
+    normals = jax.vmap(draw_normals, out_axes=2)(seeds).reshape(BLOCK + 1, -1, stacked * count)
+    momenta, pair, spare = jnp.split(normals, [dim, dim + 2], axis=1)
+    # Half the squared length of a 2-D normal is -ln(uniform), so one generator call serves all.
+    allowances = (pair[:, 0] ** 2 + pair[:, 1] ** 2) / 2
+    position = chains.position.reshape(stacked * count, dim).T
+    points = jax.tree.map(jnp.zeros_like, jax.eval_shape(evaluate, position))
+    points = _Points(position, points.potential + jnp.inf, points.gradient, points.extras + jnp.inf)
+    (points, covariance, log_step), kept = jax.lax.scan(
+        transition,
+        (points, chains.covariance, chains.log_step),
+        (np.arange(-1.0, BLOCK), momenta, allowances),
+    )
+    position, extras, diverging, spare = jax.tree.map(lambda leaf: leaf[1:], (*kept, spare))
+    draws = jax.vmap(partial(marginal.complete, lanes))(position, extras, spare)
+    draws, diverging = jax.tree.map(
+        lambda leaf: leaf.T.reshape(stacked, count, BLOCK), (draws, diverging)
+    )
+    position = points.position.T.reshape(stacked, count, dim)
+    return Chains(position, covariance, log_step, chains.log_step_limit), draws, diverging
 
 
 def _trajectory(
-    potential: Potential, chains: Chains, momentum: Array, step: Array, steps: Array
-) -> tuple[Points, Array]:
-    """Where the leapfrog integrator takes each chain, and the energy that it gains on the way."""
-    evaluate = jax.vmap(jax.value_and_grad(potential, has_aux=True))
-    stride = step * jnp.linalg.cholesky(chains.covariance)  # the momenta are whitened
+    evaluate: Callable[[Array], _Points],
+    start: _Points,
+    momentum: Float[Array, "dim lane"],
+    stride: Float[Array, "dim dim lane"],
+    steps: Float[Array, " lane"],
+) -> tuple[_Points, Array]:
+    """Where the leapfrog integrator takes each chain, and the kinetic energy that it gains.
 
-    def leapfrog(_: Array, state: tuple[Points, Array]) -> tuple[Points, Array]:
+    The momenta are whitened, so `stride` is the step size times a root of the covariance.
+    """
+
+    def leapfrog(index: Array, state: tuple[_Points, Array]) -> tuple[_Points, Array]:
         points, momentum = state
-        momentum -= matmul(points.gradient, stride) / 2
-        position = points.position + matmul(momentum, stride.T)
-        (energy, extras), gradient = evaluate(position)
-        return Points(position, energy, gradient, extras), momentum - matmul(gradient, stride) / 2
+        own = jnp.where(index < steps, stride, 0)  # a fit that has arrived waits for the others
 
-    end, final = jax.lax.fori_loop(0, steps, leapfrog, (chains.points, momentum))
-    excess = end.potential - chains.points.potential + jnp.sum(final**2 - momentum**2, axis=1) / 2
-    return end, jnp.where(jnp.isnan(excess), jnp.inf, excess)
+        def kick(momentum: Array, gradient: Array) -> Array:
+            return momentum - sum(own * gradient[:, None]) / 2
+
+        momentum = kick(momentum, points.gradient)
+        points = evaluate(points.position + sum(own.swapaxes(0, 1) * momentum[:, None]))
+        return points, kick(momentum, points.gradient)
+
+    end, final = jax.lax.fori_loop(0, steps.max().astype(int), leapfrog, (start, momentum))
+    return end, jnp.sum(final**2 - momentum**2, axis=0) / 2
 
 
-def _tune(chains: Chains, index: Array, surplus: Array) -> Chains:
+def _tune(index: Array, cost: Array, log_step_limit: Array, state: Any) -> Any:
     """Fast at first and then settling, so that the approach to the posterior is forgotten."""
-    count, dim = chains.points.position.shape
-    # Halfway, chains stuck in a mode of no weight join the best one.
-    potential = chains.points.potential
-    best = jnp.argmin(potential)
-    stranded = (index == BLOCK // 2) & (potential > potential[best] + _STRANDED + dim)
-    source = jnp.where(stranded, best, np.arange(count))
-    points = jax.tree.map(lambda array: array[source], chains.points)
+    points, covariance, log_step = state
+    stacked, dim, _ = covariance.shape
+    lane = np.arange(cost.size).reshape(stacked, -1)
+    count = lane.shape[1]
+    # Halfway, chains stuck in a mode of no weight join their fit's best one.
+    potential = points.potential.reshape(lane.shape)
+    best = lane[:, :1] + jnp.argmin(potential, axis=1, keepdims=True)
+    stranded = (index == BLOCK // 2) & (potential > points.potential[best] + _STRANDED + dim)
+    source = jnp.where(stranded, best, lane).ravel()
+    points = jax.tree.map(lambda leaf: leaf[..., source], points)
 
-    offsets = points.position - points.position.mean(axis=0)
-    spread = matmul(offsets.T, offsets) / (count - 1) + 1e-8 * np.eye(dim)
+    position = points.position.reshape(dim, stacked, count)
+    offsets = position - position.mean(axis=-1, keepdims=True)
+    spread = jnp.sum(offsets[:, None] * offsets, axis=-1).T / (count - 1) + 1e-8 * np.eye(dim)
     share = jnp.where(index < 0.7 * BLOCK, 0.2, 0.06)
-    covariance = chains.covariance + share * (spread - chains.covariance)
-    log_step = chains.log_step + 5 * share * surplus
-    return Chains(points, covariance, jnp.minimum(log_step, 0.0))
+    surplus = jnp.exp(-jnp.maximum(cost, 0)).reshape(lane.shape).mean(axis=1) - _ACCEPTANCE
+    return (
+        points,
+        covariance + share * (spread - covariance),
+        jnp.minimum(log_step + 5 * share * surplus, log_step_limit),
+    )

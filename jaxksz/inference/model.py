@@ -8,6 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from ..checks import all_hold
+from ..errors import InputError
 from ..observation.bandpowers import Bandpowers
 from ..physics.numerics import matmul, namespace
 from ..simulations.prediction import DERIVED
@@ -22,6 +23,8 @@ def numpyro_model(data: Bandpowers, **options: Any) -> dict[str, Any]:
     observed. Returns all the parameters, fixed and derived ones too.
     """
     problem = Problem(data, **options)
+    if data.is_stack:
+        raise InputError("the model takes one set of band powers: use jax.vmap or fit_many")
     prior = problem.prior
     values = {"a_bias": problem.a_bias} | problem.fixed
     for name in prior.free + ("a_hksz",) * prior.fits_a_hksz:

@@ -11,10 +11,16 @@ from ..observation.bandpowers import Bandpowers
 from ..observation.setups import Setup
 from ..text import printable
 from .diagnostics import MAX_R_HAT, MIN_ESS, Diagnostics
+from .problem import heading
 from .summaries import Summary, estimate, flattening_weights
 
 MIN_P_VALUE = 1e-3
 AMPLITUDES = ("a_bias", "a_hksz")
+
+
+def p_value(chi_squared: Any, bands: int) -> Any:
+    """The chance of so large a chi-squared. It errs high, with a degree of freedom a band."""
+    return chdtrc(bands, np.maximum(chi_squared, 0))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -46,8 +52,7 @@ class Posterior:
 
     @property
     def p_value(self) -> float:
-        """The chance of so large a chi-squared. It errs high, with a degree of freedom a band."""
-        return float(chdtrc(self.data.ell.size, max(self.chi_squared, 0)))
+        return float(p_value(self.chi_squared, self.data.ell.size))
 
     @property
     def describes_data(self) -> bool:
@@ -96,16 +101,12 @@ class Posterior:
             )
             for name, draws in self.samples.items()
         }
-        survey = f", survey {self.data.survey}" if self.data.survey else ""
-        held = ", ".join(f"{name} = {value:g}" for name, value in self.fixed.items())
-        heading = (
-            f"Set-up {self.setup.name}{survey}" + (f"; holding {held}" if held else ""),
-            f"Catalogue: {self.catalogue}",
-            f"Data: {self.data.origin}",
+        lines = (
+            *heading(self.setup, self.data, self.fixed, self.catalogue),
             f"{self._sampling}; chi-squared {self.chi_squared:.1f} for {self.data.ell.size} bands",
             *self.warnings,
         )
-        return Summary(estimates, tuple(map(printable, heading)), paper)
+        return Summary(estimates, tuple(map(printable, lines)), paper)
 
     def __repr__(self) -> str:
         return repr(self.summary())

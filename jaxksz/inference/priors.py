@@ -20,6 +20,7 @@ class Prior(eqx.Module):
 
     A fixed parameter has equal bounds. `free` is in the order of drawing, in which the parameter
     across a strip comes after its partner. a_hksz has bounds too, but is not among `free`.
+    In a stack of fits, each can hold a parameter at its own value.
     """
 
     bounds: dict[str, tuple[Any, Any]]
@@ -54,7 +55,7 @@ class Prior(eqx.Module):
         for name, p in parameters.items():
             given = (held[name],) * 2 if name in held else bounds.get(name, (p.lower, p.upper))
             pair = on_host(as_floats(given))
-            if pair.shape != (2,):
+            if pair.shape[: 1 if name in held else None] != (2,):
                 raise InputError(f"{name} needs one number if fixed, or two bounds; got {given}")
             ranges[name] = lower, upper = pair[0], pair[1]
             enforce([within(name, pair, 0, 100) if p is A_HKSZ else p.contains(pair)])

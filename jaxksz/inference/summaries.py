@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,15 @@ _DENSITY_FLOOR = 0.02  # of the peak, so that a few draws at the prior's edge ca
 
 
 class Estimate(NamedTuple):
-    """`bias` is (mean - truth) / sigma. It and `truth` are None where the truth is not known."""
+    """`bias` is (mean - truth) / sigma. It and `truth` are None where the truth is not known.
 
-    mean: float
-    sigma: float
-    truth: float | None
-    bias: float | None
+    For a stack of fits each is an array.
+    """
+
+    mean: Any
+    sigma: Any
+    truth: Any
+    bias: Any
 
 
 def flattening_weights(samples: np.ndarray, prior_samples: np.ndarray) -> np.ndarray:
@@ -28,25 +31,27 @@ def flattening_weights(samples: np.ndarray, prior_samples: np.ndarray) -> np.nda
     return 1 / np.maximum(density, _DENSITY_FLOOR)
 
 
-def ci68_plus(samples: np.ndarray, weights: np.ndarray | None = None) -> float:
+def ci68_plus(samples: np.ndarray, weights: np.ndarray | None = None) -> Any:
     """Twice the larger distance from the mean to an end of the central 68% interval."""
-    ends = np.quantile(samples, [0.16, 0.84], weights=weights, method="inverted_cdf")
-    return 2 * float(abs(ends - np.average(samples, weights=weights)).max())
+    ends = np.quantile(samples, [0.16, 0.84], -1, weights=weights, method="inverted_cdf")
+    return 2 * abs(ends - np.average(samples, -1, weights)).max(axis=0)
 
 
 def estimate(
-    samples: np.ndarray,
-    truth: float | None,
-    *,
-    conservative: bool,
-    weights: np.ndarray | None = None,
+    samples: np.ndarray, truth: Any, *, conservative: bool, weights: np.ndarray | None = None
 ) -> Estimate:
-    """sigma is the standard deviation or, if `conservative`, CI68+ / 2, which makes the bias b*."""
-    mean = float(np.average(samples, weights=weights))
-    sigma = ci68_plus(samples, weights) / 2 if conservative else float(samples.std())
-    return Estimate(
-        mean, sigma, truth, None if truth is None or not sigma else (mean - truth) / sigma
-    )
+    """sigma is the standard deviation or, if `conservative`, CI68+ / 2, which makes the bias b*.
+
+    The draws are on the last axis.
+    """
+    mean: Any = np.average(samples, -1, weights)
+    sigma = ci68_plus(samples, weights) / 2 if conservative else samples.std(axis=-1)
+    if samples.ndim == 1:
+        mean, sigma = float(mean), float(sigma)
+    if truth is None or not np.any(sigma):
+        return Estimate(mean, sigma, truth, None)
+    with np.errstate(divide="ignore"):
+        return Estimate(mean, sigma, truth, (mean - truth) / sigma)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

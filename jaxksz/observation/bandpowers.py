@@ -1,6 +1,6 @@
 """Measured or mock band powers of the total kSZ spectrum."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -9,11 +9,11 @@ import numpy as np
 from ..checks import as_floats, enforce, finite, is_traced, on_host, positive
 from ..errors import InputError
 from ..files import PathLike, replacing
-from ..physics.numerics import namespace
 from . import tables
 from .setups import Setup
 
 MAX_BANDS = 2000
+MAX_COVARIANCE_ENTRIES = 2**26  # in a stack whose members each have their own
 
 
 class Bandpowers(eqx.Module):
@@ -21,6 +21,9 @@ class Bandpowers(eqx.Module):
 
     A mock also records its `survey`'s name, and the `truth`, `setup` and `template` that `fit`
     then uses by default. `origin` says where the numbers came from.
+
+    For `fit_many`, `d_ell` can be a stack, of shape (fit, band). Its errors and its true values are
+    then either shared, or have that first axis too. Indexing a stack takes members of it.
     """
 
     ell: Any
@@ -50,26 +53,95 @@ class Bandpowers(eqx.Module):
             raise InputError(
                 f"ell must list 1 to {MAX_BANDS} multipoles; its shape is {self.ell.shape}"
             )
-        _require_shape("d_ell", self.d_ell, self.ell.shape)
+        stacked = self.d_ell.shape[:-1][:1]
+        if stacked == (0,):
+            raise InputError("this stack of band powers is empty")
+        _require_shape("d_ell", self.d_ell, self.ell.shape, stacked)
         enforce([positive("ell", self.ell), finite("d_ell", self.d_ell)])
         if (sigma is None) == (covariance is None):
             raise InputError("give either sigma or covariance")
         if covariance is None:
             sigma = on_host(as_floats(sigma))
-            _require_shape("sigma", sigma, self.ell.shape)
+            _require_shape("sigma", sigma, self.ell.shape, stacked)
             enforce([positive("sigma", sigma)])
-            self.covariance = namespace(sigma).diag(sigma**2)
+            _require_room(sigma.size * self.ell.size)
+            self.covariance = sigma[..., None] ** 2 * np.eye(self.ell.size)
         else:
             self.covariance = on_host(as_floats(covariance))
-            _require_shape("covariance", self.covariance, self.ell.shape * 2)
+            _require_shape("covariance", self.covariance, self.ell.shape * 2, stacked)
             if not is_traced(self.covariance):
                 _check_covariance(self.covariance)
         self.truth = {name: as_floats(value) for name, value in (truth or {}).items()}
+        for name, value in self.truth.items():
+            _require_shape(f"the true {name}", value, (), stacked)
         self.origin, self.survey, self.setup, self.template = origin, survey, setup, template
 
     @property
     def sigma(self) -> Any:
         return self.covariance.diagonal(axis1=-2, axis2=-1) ** 0.5
+
+    @property
+    def is_stack(self) -> bool:
+        return self.d_ell.ndim > 1
+
+    @classmethod
+    def stack(cls, data: "Bandpowers | Iterable[Bandpowers]") -> "Bandpowers":
+        """One stack, from a list of band powers or from what `jax.vmap(mock)` returns."""
+        members = (
+            [data] if isinstance(data, Bandpowers) or not isinstance(data, Iterable) else [*data]
+        )
+        if not members or not all(isinstance(member, Bandpowers) for member in members):
+            raise InputError("data must be a stack of Bandpowers, or a list of at least one")
+        first = members[0]
+        if len(members) == 1 and first.is_stack and first.ell.ndim == 1:
+            return first
+        ell = np.atleast_2d(first.ell)[0]
+        for member in members:
+            if member.ell.shape[-1] != ell.size or (np.asarray(member.ell) != ell).any():
+                raise InputError("the members of a stack must have the same multipoles")
+            for name in ("setup", "template"):
+                if getattr(member, name) != getattr(first, name):
+                    raise InputError(f"the members of a stack must have the same {name}")
+            if member.truth.keys() != first.truth.keys():
+                raise InputError("the members of a stack must have true values of the same names")
+        counts = [member.d_ell.size // ell.size for member in members]
+
+        def joined(parts: Iterable[Any], *shape: int) -> np.ndarray:
+            pairs = zip(parts, counts, strict=True)
+            return np.concatenate([np.broadcast_to(part, (n, *shape)) for part, n in pairs])
+
+        covariance = first.covariance
+        if np.ndim(covariance) > 2 or any(np.any(m.covariance != covariance) for m in members):
+            _require_room(sum(counts) * ell.size**2)
+            covariance = joined((member.covariance for member in members), ell.size, ell.size)
+        origins = list(dict.fromkeys(member.origin for member in members))
+        return cls(
+            ell,
+            joined((member.d_ell for member in members), ell.size),
+            covariance=covariance,
+            truth={name: joined(m.truth[name] for m in members) for name in first.truth},
+            origin=origins[0]
+            if len(origins) == 1
+            else f"{origins[0]}; and {len(origins) - 1} more",
+            survey=first.survey if all(m.survey == first.survey for m in members) else None,
+            setup=first.setup,
+            template=first.template,
+        )
+
+    def __getitem__(self, index: Any) -> "Bandpowers":
+        if not self.is_stack:
+            raise InputError("only a stack of band powers can be indexed")
+        whole = Bandpowers.stack(self)
+        return Bandpowers(
+            whole.ell,
+            whole.d_ell[index],
+            covariance=whole.covariance[index if whole.covariance.ndim > 2 else ...],
+            truth={name: x[index] if x.ndim else x for name, x in whole.truth.items()},
+            origin=self.origin,
+            survey=self.survey,
+            setup=self.setup,
+            template=self.template,
+        )
 
     @classmethod
     def read(cls, path: PathLike, *, covariance: PathLike | None = None) -> "Bandpowers":
@@ -92,6 +164,8 @@ class Bandpowers(eqx.Module):
 
     def write(self, path: PathLike, *, covariance: PathLike | None = None) -> None:
         """As `read` takes them. Correlated bands need the `covariance` file too."""
+        if self.is_stack:
+            raise InputError("a table holds one set of band powers: index this stack first")
         if covariance is None and np.count_nonzero(self.covariance) > self.ell.size:
             raise InputError("these bands are correlated: name a covariance file as well")
         stamp = f"jaxksz band powers, format version {tables.FORMAT_VERSION}, from {self.origin!a}"
@@ -105,20 +179,32 @@ class Bandpowers(eqx.Module):
                     np.savetxt(matrix, self.covariance, "%.17g", ",", header=stamp)
 
 
-def _require_shape(name: str, array: Any, shape: tuple[int, ...]) -> None:
-    if array.shape != shape:
-        raise InputError(f"{name} has shape {array.shape}, but {shape[0]} multipoles need {shape}")
+def _require_shape(name: str, array: Any, shape: tuple[int, ...], stacked: tuple[int, ...]) -> None:
+    allowed = dict.fromkeys([shape, stacked + shape])
+    if array.shape not in allowed:
+        raise InputError(
+            f"{name} has shape {array.shape}, but these multipoles need"
+            f" {' or '.join(map(str, allowed))}"
+        )
+
+
+def _require_room(entries: int) -> None:
+    if entries > MAX_COVARIANCE_ENTRIES:
+        raise InputError(
+            f"this stack's covariances have {entries:,} entries, past the limit of"
+            f" {MAX_COVARIANCE_ENTRIES:,}: give one covariance for all, or split the stack"
+        )
 
 
 def _check_covariance(covariance: np.ndarray) -> None:
     enforce([finite("the covariance", covariance)])
-    variance = covariance.diagonal()
+    variance = covariance.diagonal(axis1=-2, axis2=-1)
     if (variance <= 0).any():
         raise InputError(
             f"the covariance is not positive definite: a variance is {variance.min():g}"
         )
-    correlation = covariance / np.sqrt(np.outer(variance, variance))
-    if abs(correlation - correlation.T).max() > 1e-4:
+    correlation = covariance / np.sqrt(variance[..., None] * variance[..., None, :])
+    if abs(correlation - correlation.mT).max() > 1e-4:
         raise InputError("the covariance is not symmetric")
-    if np.linalg.eigvalsh(correlation)[0] <= 1e-12:
+    if np.linalg.eigvalsh(correlation).min() <= 1e-12:
         raise InputError("the covariance is not positive definite")

@@ -1,13 +1,17 @@
-"""Mock band powers, from the emulator or from a real LoReLi II spectrum."""
+"""Mock band powers, from the emulator, a catalogue's runs or a real LoReLi II spectrum."""
 
 from typing import Any
 
 import jax
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from ..checks import as_floats, enforce, on_host, within
+from ..emulation import targets
 from ..emulation.emulator import Emulator
+from ..errors import InputError
 from ..simulations import loreli
+from ..simulations.catalogue import Catalogue
 from ..simulations.prediction import DERIVED
 from .bandpowers import Bandpowers
 from .curves import late_template
@@ -31,7 +35,8 @@ def mock(
 ) -> Bandpowers:
     """The emulator's patchy spectrum plus the late-time template, with the survey's errors.
 
-    With a `key` the band powers get a draw of the noise; without one they are exact.
+    With a `key` the band powers get a draw of the noise; without one they are exact. Arrays of
+    parameters give a stack, for `fit_many`.
     """
     emulator = emulator or Emulator.load()
     prediction = emulator(parameters, ell)
@@ -39,6 +44,37 @@ def mock(
     truth |= {name: getattr(prediction, name) for name in DERIVED}
     origin = f"a mock from the emulator of: {emulator.catalogue}"
     return _observe(ell, prediction.patchy, truth, origin, survey, setup, delta_ell, template, key)
+
+
+def catalogue_mocks(
+    catalogue: Catalogue,
+    rows: Any,
+    *,
+    survey: str | Survey = "stage4",
+    setup: str | Setup = "realistic",
+    ell: Any = BAND_CENTRES,
+    delta_ell: Any = None,
+    a_hksz: Any = A_HKSZ,
+    template: str = "gorce",
+    key: jax.Array | None = None,
+) -> Bandpowers:
+    """Like `mock`, on the spectra of these rows of a catalogue, such as `Training.held_out`."""
+    rows, ell = np.asarray(rows), np.asarray(as_floats(ell))
+    if rows.dtype.kind not in "iu" or rows.ndim > 1:
+        raise InputError("rows must be a list of row numbers")
+    enforce(
+        [
+            within("a row", rows, 0, len(catalogue) - 1, "the catalogue"),
+            within("ell", ell, catalogue.ell[0], catalogue.ell[-1], "the catalogue's range"),
+        ]
+    )
+    levels, vectors = targets.encode(catalogue)
+    ln_patchy, derived, _ = targets.decode(vectors[rows], levels)
+    patchy = np.exp(CubicSpline(np.log(catalogue.ell), ln_patchy, axis=-1)(np.log(ell)))
+    truth = {name: values[rows] for name, values in catalogue.parameters.items()}
+    truth |= {"a_hksz": a_hksz, **dict(zip(DERIVED, derived.T, strict=True))}
+    origin = f"a mock on a run of: {catalogue.name}"
+    return _observe(ell, patchy, truth, origin, survey, setup, delta_ell, template, key)
 
 
 def loreli_mock(
@@ -77,7 +113,7 @@ def _observe(
         on_host(as_floats(truth["a_hksz"])),
     )
     enforce([within("a_hksz", a_hksz, 0, 100)])
-    d_ell = on_host(patchy) + a_hksz * late_template(ell, template)
+    d_ell = on_host(patchy) + a_hksz[..., None] * late_template(ell, template)
     sigma = survey.sigma(ell, d_ell, setup=setup, delta_ell=delta_ell)
     if key is not None:
         d_ell = d_ell + sigma * on_host(jax.random.normal(key, d_ell.shape))

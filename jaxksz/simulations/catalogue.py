@@ -13,7 +13,11 @@ from .domain import Domain
 from .model_error import ModelError
 from .prediction import DERIVED
 
-_RESERVED = (*DERIVED, "a_hksz", "a_bias", "band_powers", "patchy", "derived_error", "strip_width")
+_RESERVED = (
+    *DERIVED,
+    *("a_hksz", "a_bias", "log_likelihood", "chi_squared"),
+    *("band_powers", "patchy", "derived_error", "strip_width"),
+)
 _ARRAYS = ("ell", "patchy", "tau", "z", "x_hii")
 
 

@@ -6,8 +6,7 @@ from numpyro.infer.util import log_density
 from scipy.stats import kstest, truncnorm
 
 import jaxksz as jk
-from jaxksz.inference import fitting
-from jaxksz.inference.marginal import Marginal
+from jaxksz.inference.marginal import marginalise
 from jaxksz.inference.problem import Problem
 from tests.references.posterior import moments
 from tests.support import ELL, FIDUCIAL, INTERIOR, toy_patchy
@@ -99,8 +98,9 @@ def test_the_public_model_has_no_density_outside_the_prior(change):
     "a_hksz, options", [(2.9, {}), (0, {"setup": "paper"}), (2.9, {"fixed": {"a_hksz": 2.9}})]
 )
 def test_the_hand_derived_gradient_matches_differences(a_hksz, options, float64):
-    marginal = Marginal(Problem(jk.mock(INTERIOR, a_hksz=a_hksz), **options))
-    energy, point = jax.jit(lambda x: marginal(x)[0]), np.array([0.3, -0.5, 0.8])
+    marginal, fits = marginalise(Problem(jk.mock(INTERIOR, a_hksz=a_hksz), **options))
+    energy = jax.jit(lambda x: marginal.potential(fits.in_lanes(1), x[:, None])[0][0])
+    point = np.array([0.3, -0.5, 0.8])
     differences = [(energy(point + h) - energy(point - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
     np.testing.assert_allclose(jax.grad(energy)(point), differences, rtol=1e-4, atol=1e-6)
 
@@ -182,10 +182,14 @@ def test_chains_frozen_in_a_corner_have_not_converged():
     assert not posterior.converged and "NOT CONVERGED" in repr(posterior)
 
 
-def test_a_fit_says_when_it_has_not_converged(monkeypatch, tmp_path):
-    monkeypatch.setattr(fitting, "_ACCEPTANCES", (2.0,))  # so the steps shrink to nothing
+def test_a_fit_says_when_it_has_not_converged(tmp_path):
     with pytest.warns(jk.FitWarning, match="NOT CONVERGED"):
-        posterior = jk.fit(jk.mock(FIDUCIAL), key=KEY, max_draws=100)
+        posterior = jk.fit(
+            jk.mock(FIDUCIAL, setup="paper", survey="so-lat"),
+            key=KEY,
+            free=["f_x", "r_hs"],
+            max_draws=100,
+        )
     posterior.save(tmp_path / "p.h5")
     assert "NOT CONVERGED" in repr(jk.Posterior.load(tmp_path / "p.h5"))
 

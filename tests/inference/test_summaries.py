@@ -32,7 +32,7 @@ def test_flattening_recovers_the_likelihood():
 
 
 def test_diagnostics_match_arviz_and_the_closed_form():
-    found = diagnose({"x": np.exp(chains())}, NONE_DIVERGED)
+    found = diagnose([np.exp(chains())], NONE_DIVERGED)
     assert found.converged
     assert found.ess_min == pytest.approx(8000 / 3, rel=0.1)
     assert found.ess_min == pytest.approx(float(arviz.ess(chains())), rel=0.03)
@@ -52,11 +52,11 @@ def test_diagnostics_match_arviz_and_the_closed_form():
     ids=["shifted", "wider", "drifting", "slow", "stuck", "nan"],
 )
 def test_bad_chains_never_pass(bad):
-    assert not diagnose({"good": chains(), "bad": bad}, NONE_DIVERGED).converged
+    assert not diagnose([chains(), bad], NONE_DIVERGED).converged
 
 
 def test_one_divergence_fails():
-    assert not diagnose({"x": chains()}, np.arange(8000).reshape(8, -1) == 0).converged
+    assert not diagnose([chains()], np.arange(8000).reshape(8, -1) == 0).converged
 
 
 def test_the_papers_statistics_come_on_request(posterior):

@@ -1,4 +1,4 @@
-"""The corner plot and the error budget (the paper's Figs. 7 and 4). Each returns its figure."""
+"""The corner plot (the paper's Fig. 7)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,29 +10,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from scipy.ndimage import gaussian_filter
 
-from .checks import choose
-from .emulation.emulator import Emulator
-from .inference.posterior import Posterior
-from .observation.curves import late_template, published_emulator_error
-from .observation.mocks import A_HKSZ
-from .observation.setups import BAND_CENTRES, Setup, as_setup
-from .observation.surveys import SURVEYS, Survey
-from .text import printable
+from ..checks import choose
+from ..inference.posterior import Posterior
+from ..text import printable
+from .style import COLOURS, LABELS, credit
 
-# Okabe and Ito's colours, which stay distinct under colour blindness.
-_COLOURS = ("#009E73", "#0072B2", "#D55E00", "#CC79A7", "#E69F00", "#56B4E9")
-_LABELS = {
-    "f_x": r"$f_X$",
-    "r_hs": r"$r_\mathrm{H/S}$",
-    "log10_tau_sf": r"$\log_{10}\tau_\mathrm{SF}$ [Gyr]",
-    "log10_m_min": r"$\log_{10}M_\mathrm{min}$ [$M_\odot$]",
-    "f_esc": r"$f_\mathrm{esc}$",
-    "a_hksz": r"$A_\mathrm{hkSZ}$ [$\mu$K$^2$]",
-    "a_bias": r"$A_\mathrm{bias}$",
-    "tau": r"$\tau_\mathrm{CMB}$",
-    "z_mid": r"$z_\mathrm{mid}$",
-    "duration": r"$\Delta z$",
-}
 _BINS = 36
 
 
@@ -61,9 +43,7 @@ def corner(*posteriors: Posterior, parameters: Sequence[str] | None = None) -> F
         bins = [edges[name] for name in shown]
         _panel(axis, first.prior_samples, shown, bins, "0.55", prior=True)
         for index, posterior in enumerate(posteriors):
-            _panel(
-                axis, posterior.samples, shown, bins, _COLOURS[index % len(_COLOURS)], prior=False
-            )
+            _panel(axis, posterior.samples, shown, bins, COLOURS[index % len(COLOURS)], prior=False)
         for name, line in zip(shown, (axis.axvline, axis.axhline), strict=False):
             if name in first.data.truth:
                 line(float(first.data.truth[name]), color="k", linestyle="--", linewidth=0.8)
@@ -72,20 +52,18 @@ def corner(*posteriors: Posterior, parameters: Sequence[str] | None = None) -> F
         axis.tick_params(labelleft=column == 0 and row > 0, left=row != column)
         axis.set_ylim((0, 1.1) if row == column else bins[1][[0, -1]])
         if row == len(names) - 1:
-            axis.set_xlabel(_LABELS.get(shown[0], shown[0]))
+            axis.set_xlabel(LABELS.get(shown[0], shown[0]))
         if column == 0 and row > 0:
-            axis.set_ylabel(_LABELS.get(shown[1], shown[1]))
+            axis.set_ylabel(LABELS.get(shown[1], shown[1]))
 
     handles: list[Any] = [
-        Line2D([], [], color=_COLOURS[index % len(_COLOURS)], label=_legend_entry(posterior))
+        Line2D([], [], color=COLOURS[index % len(COLOURS)], label=_legend_entry(posterior))
         for index, posterior in enumerate(posteriors)
     ]
     legend = figure.legend(handles=[*handles, Patch(color="0.8", label="prior")], frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    _credit(
-        figure, *(f"Catalogue: {p.catalogue}" for p in posteriors), f"Data: {first.data.origin}"
-    )
+    credit(figure, *(f"Catalogue: {p.catalogue}" for p in posteriors), f"Data: {first.data.origin}")
     return figure
 
 
@@ -128,56 +106,3 @@ def _panel(
         for level in levels:
             axis.contourf(*centres, density.T, [level, 2], colors=[colour], alpha=0.25)
         axis.contour(*centres, density.T, np.unique(levels), colors=[colour], linewidths=1)
-
-
-def error_budget(
-    parameters: Any,
-    *,
-    surveys: Sequence[str | Survey] = tuple(SURVEYS),
-    setup: str | Setup = "realistic",
-    emulator: Emulator | None = None,
-    ell: Any = BAND_CENTRES,
-    a_hksz: float = A_HKSZ,
-    template: str = "gorce",
-) -> Figure:
-    """The emulated signal beside each term of the error on a band, with a panel for each survey."""
-    emulator, setup, ell = emulator or Emulator.load(), as_setup(setup), np.asarray(ell, float)
-    patchy = np.asarray(emulator(parameters, ell).patchy)
-    late = a_hksz * late_template(ell, template)
-    if setup.published_error:
-        model = published_emulator_error(ell)
-    else:
-        model = patchy * np.sqrt(emulator.fractional_covariance(ell).diagonal())
-    figure, axes = plt.subplots(
-        1,
-        len(surveys),
-        figsize=(2.5 + 4 * len(surveys), 5),
-        sharey=True,
-        squeeze=False,
-        layout="constrained",
-    )
-    for axis, survey in zip(axes[0], map(Survey.named, surveys), strict=True):
-        terms = survey.error_budget(ell, patchy + late, setup=setup)
-        total = np.hypot(sum(terms.values()), model)
-        axis.semilogy(ell, patchy + late, "o-", color="k", markersize=4, label="kSZ signal")
-        axis.plot(ell, late, ":", color="0.4", label="late-time")
-        axis.plot(ell, patchy, "--", color="0.4", label="patchy")
-        axis.plot(ell, total, color=_COLOURS[2], linewidth=2.5, label="total error")
-        styles = zip(
-            ("-.", ":", "--", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3))), (3, 0, 1, 4, 5), strict=True
-        )
-        for (name, sigma), (dashes, colour) in zip(
-            ({"model": model} | terms).items(), styles, strict=False
-        ):
-            axis.plot(ell, sigma, linestyle=dashes, color=_COLOURS[colour], label=name)
-        axis.set_title(printable(f"{survey.name}, {setup.name} set-up"), parse_math=False)
-        axis.set_xlabel(r"multipole $\ell$")
-    axes[0, 0].set_ylabel(r"$D_\ell$ and its error per band [$\mu$K$^2$]")
-    axes[0, -1].legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    _credit(figure, f"Catalogue: {emulator.catalogue}")
-    return figure
-
-
-def _credit(figure: Figure, *lines: str) -> None:
-    text = "\n".join(dict.fromkeys(map(printable, lines)))
-    figure.supxlabel(text, fontsize=8, color="0.3", parse_math=False)

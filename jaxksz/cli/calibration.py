@@ -1,0 +1,41 @@
+"""The commands `sbc` and `study`."""
+
+from argparse import Namespace
+
+import jax
+
+import jaxksz as jk
+
+from .report import NOT_CONVERGED, Report, model_options, out_folder, save_figure
+
+
+def sbc(options: Namespace) -> Report:
+    emulator, folder = jk.Emulator.load(options.emulator), out_folder(options)
+    report = jk.sbc(
+        fits=options.fits,
+        key=jax.random.key(options.seed),
+        survey=options.survey,
+        ell=options.ell,
+        emulator=emulator,
+        chunk=options.chunk,
+        path=folder and folder / "calibration.h5",
+        progress=not options.quiet,
+        **model_options(options),
+    )
+    if folder:
+        save_figure(jk.plots.calibration(report), folder / "ranks.png")
+    as_json = {
+        "fits": len(report),
+        "setup": options.setup or "realistic",
+        "survey": options.survey,
+        "catalogue": emulator.catalogue,
+        "coverage_68": report.coverage_68,
+        "coverage_95": report.coverage_95,
+        "unconverged": report.unconverged,
+        "ess_min": float(report.diagnostics.ess_min.min()),
+        "flagged": report.flagged,
+        "passed": report.passed,
+        "warnings": report.warnings,
+    }
+    status = 0 if report.converged_enough else NOT_CONVERGED
+    return Report(as_json, repr(report), report.warnings, status)

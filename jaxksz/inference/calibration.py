@@ -1,0 +1,229 @@
+"""Where true values rank among their posteriors' draws, and whether that is as it should be."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .. import files
+from ..checks import enforce, within
+from ..errors import InputError
+from ..physics.numerics import namespace
+from ..text import printable, table
+from . import uniformity
+from .diagnostics import Diagnostics
+from .marginal import LOG_LIKELIHOOD, Fits, Marginal
+from .problem import Problem
+from .tiles import Tiling
+
+# Under half the least effective samples, so nearly independent; 68% and 95% of 200 are whole.
+DRAWS = 199
+FALSE_ALARMS = 0.01  # the chance that a sound pipeline fails, over all its quantities together
+
+
+class Ranked(NamedTuple):
+    """One entry a fit: how many of `DRAWS` lie below the truth, and the posterior's moments."""
+
+    rank: Any
+    mean: Any
+    sigma: Any
+
+
+def rank_among(draws: dict[str, Any], _: Any, truth: dict[str, Any]) -> dict[str, Ranked]:
+    """`draws` are (fit, chain, draw), in NumPy or JAX."""
+    ranked = {}
+    for name, value in truth.items():
+        flat = draws[name].reshape(len(value), -1)
+        spaced = flat[:, np.linspace(0, flat.shape[1] - 1, DRAWS).astype(int)]
+        rank = namespace(flat).sum(spaced < value[:, None], axis=1, dtype=np.int16)
+        ranked[name] = Ranked(rank, flat.mean(axis=1), flat.std(axis=1))
+    return ranked
+
+
+def true_values(problem: Problem, marginal: Marginal, fits: Fits) -> dict[str, np.ndarray]:
+    """Of all that varies, as far as known; and the log-likelihood, if the free parameters are."""
+    known, count = problem.data.truth, len(fits.offset)
+    truth = {n: np.broadcast_to(known[n], count) for n in problem.varying if n in known}
+    if not truth:
+        raise InputError("these band powers have no true values to rank")
+    free = [name for name in problem.free if name != "a_bias"]
+    if free and set(free) <= set(truth):
+        values = {name: truth[name] for name in free}
+        enforce(problem.prior.domain.rules(values | fits.prior.fixed))
+        tiling, marginal = Tiling.for_many(), jax.device_put(marginal)
+        truth[LOG_LIKELIHOOD] = tiling.map(
+            lambda tile: tiling.compiled(_log_likelihood)(marginal, tile),
+            (fits, values),
+            np.arange(count),
+        )
+    return truth
+
+
+def _log_likelihood(marginal: Marginal, tile: tuple[Fits, dict[str, Any]]) -> Any:
+    return marginal.log_likelihood(tile[0].in_lanes(1), tile[1])
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Calibration:
+    """From `sbc` or `Posteriors.calibration`. Arrays have an entry for every fit, converged or not.
+
+    Attributes:
+        ranks: for each quantity, how many of 199 posterior draws lie below its `truth`.
+        heading: what was fitted, and with what.
+        recipe: all that `sbc`'s results depend on, by which it knows a run that it can resume.
+    """
+
+    truth: dict[str, np.ndarray]
+    ranks: dict[str, np.ndarray]
+    mean: dict[str, np.ndarray]
+    sigma: dict[str, np.ndarray]
+    diagnostics: Diagnostics
+    heading: tuple[str, ...]
+    recipe: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        truth: dict[str, np.ndarray],
+        ranked: dict[str, Ranked],
+        diagnostics: Diagnostics,
+        heading: tuple[str, ...],
+        recipe: dict[str, Any] | None = None,
+    ) -> "Calibration":
+        ranks, mean, sigma = ({name: ranked[name][i] for name in truth} for i in range(3))
+        return cls(
+            truth=truth,
+            ranks=ranks,
+            mean=mean,
+            sigma=sigma,
+            diagnostics=diagnostics,
+            heading=heading,
+            recipe=recipe or {},
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Calibration"], *, fits: int | None = None) -> "Calibration":
+        """The fits of several reports on the same quantities, or the first `fits` of them."""
+        arrays = [part._arrays() for part in parts]
+        whole = {name: np.concatenate([a[name] for a in arrays])[:fits] for name in arrays[0]}
+        return cls._from_arrays(whole, parts[0]._metadata())
+
+    def __len__(self) -> int:
+        return len(self.converged)
+
+    @property
+    def converged(self) -> np.ndarray:
+        return self.diagnostics.converged
+
+    @property
+    def unconverged(self) -> int:
+        return int(np.sum(~self.converged))
+
+    def coverage(self, level: float) -> dict[str, float]:
+        """The share of truths inside the central interval, with `level` to a whole percent."""
+        enforce([within("level", level, 0.01, 0.99)])
+        reach = round(100 * level)
+        return {n: float(np.mean(abs(x - DRAWS / 2) < reach)) for n, x in self.ranks.items()}
+
+    @property
+    def coverage_68(self) -> dict[str, float]:
+        return self.coverage(0.68)
+
+    @property
+    def coverage_95(self) -> dict[str, float]:
+        return self.coverage(0.95)
+
+    @property
+    def levels(self) -> np.ndarray:
+        """The fractional ranks at which `ecdf_difference` and `band` are given."""
+        return uniformity.levels(DRAWS + 1)
+
+    @property
+    def ecdf_difference(self) -> dict[str, np.ndarray]:
+        """The share of ranks below each level, less that level."""
+        return {
+            name: uniformity.running_counts(ranks, DRAWS + 1) / len(self) - self.levels
+            for name, ranks in self.ranks.items()
+        }
+
+    @cached_property
+    def band(self) -> np.ndarray:
+        """Lower and upper limits. Even ranks keep every curve inside them 99 times in 100."""
+        counts = uniformity.band(len(self), DRAWS + 1, FALSE_ALARMS / len(self.ranks))
+        return counts / len(self) - self.levels
+
+    @property
+    def flagged(self) -> list[str]:
+        """The quantities whose `ecdf_difference` leaves the `band`."""
+        lower, upper = self.band
+        return [n for n, x in self.ecdf_difference.items() if np.any((x < lower) | (x > upper))]
+
+    @property
+    def converged_enough(self) -> bool:
+        """At most one fit in 200 is unconverged."""
+        return 200 * self.unconverged <= len(self)
+
+    @property
+    def passed(self) -> bool:
+        return self.converged_enough and not self.flagged
+
+    @property
+    def warnings(self) -> list[str]:
+        uneven = [f"MISCALIBRATED: the ranks of {', '.join(self.flagged)} are not even"]
+        return self.diagnostics.warnings_for_stack() + uneven * bool(self.flagged)
+
+    def __repr__(self) -> str:
+        count, flagged = len(self), self.flagged
+        inner, outer = self.coverage_68, self.coverage_95
+        rows = [
+            [
+                name,
+                f"{inner[name]:.1%}",
+                f"{outer[name]:.1%}",
+                "UNEVEN" if name in flagged else "even",
+            ]
+            for name in self.ranks
+        ]
+        errors = [f"+-{(level * (1 - level) / count) ** 0.5:.1%}" for level in (0.68, 0.95)]
+        header = ["quantity", "inside 68%", "inside 95%", "ranks"]
+        lines = [
+            f"Calibration of {count} fits: {'passed' if self.passed else 'FAILED'}",
+            *self.heading,
+            f"{self.unconverged} unconverged; effective samples:"
+            f" {self.diagnostics.ess_min.min():.0f} at least",
+            *self.warnings,
+        ]
+        return "\n".join(
+            [*map(printable, lines), table([header, *rows, ["by chance", *errors, ""]])]
+        )
+
+    def save(self, path: files.PathLike) -> None:
+        files.write(path, "calibration", self._arrays(), self._metadata())
+
+    @classmethod
+    def load(cls, path: files.PathLike) -> "Calibration":
+        with files.reading(path, "calibration") as contents:
+            return cls._from_arrays(*contents)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        columns = {name: np.column_stack([*getattr(self, name).values()]) for name in _BY_QUANTITY}
+        return columns | self.diagnostics._asdict()
+
+    def _metadata(self) -> dict[str, Any]:
+        return {"quantities": list(self.ranks), "heading": self.heading, "recipe": self.recipe}
+
+    @classmethod
+    def _from_arrays(cls, arrays: files.Arrays, metadata: Any) -> "Calibration":
+        names = metadata["quantities"]
+        return cls(
+            **{name: dict(zip(names, arrays[name].T, strict=True)) for name in _BY_QUANTITY},
+            diagnostics=Diagnostics(*(arrays[name] for name in Diagnostics._fields)),
+            heading=tuple(metadata["heading"]),
+            recipe=metadata["recipe"],
+        )
+
+
+_BY_QUANTITY = ("truth", "ranks", "mean", "sigma")

@@ -1,0 +1,29 @@
+"""Colours, labels and the credit line that every figure shares."""
+
+from textwrap import fill
+
+from matplotlib.figure import Figure
+
+from ..text import printable
+
+# Okabe and Ito's colours, which stay distinct under colour blindness.
+COLOURS = ("#009E73", "#0072B2", "#D55E00", "#CC79A7", "#E69F00", "#56B4E9")
+LABELS = {
+    "f_x": r"$f_X$",
+    "r_hs": r"$r_\mathrm{H/S}$",
+    "log10_tau_sf": r"$\log_{10}\tau_\mathrm{SF}$ [Gyr]",
+    "log10_m_min": r"$\log_{10}M_\mathrm{min}$ [$M_\odot$]",
+    "f_esc": r"$f_\mathrm{esc}$",
+    "a_hksz": r"$A_\mathrm{hkSZ}$ [$\mu$K$^2$]",
+    "a_bias": r"$A_\mathrm{bias}$",
+    "tau": r"$\tau_\mathrm{CMB}$",
+    "z_mid": r"$z_\mathrm{mid}$",
+    "duration": r"$\Delta z$",
+    "log_likelihood": "log-likelihood",
+}
+
+
+def credit(figure: Figure, *lines: str) -> None:
+    width = round(15 * figure.get_figwidth())
+    text = "\n".join(fill(line, width) for line in dict.fromkeys(map(printable, lines)))
+    figure.supxlabel(text, fontsize=8, color="0.3", parse_math=False)
