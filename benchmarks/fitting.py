@@ -1,17 +1,13 @@
 """One fit against zeus, and the whole forecast: `python -m benchmarks.fitting`."""
 
 import itertools
-import json
-import os
-import subprocess
 import sys
-import time
 
 import jax
 import numpy as np
 
 import jaxksz as jk
-from benchmarks.timing import in_new_process, once, show
+from benchmarks.timing import command, in_new_process, once, show
 
 ESS = 10_000
 
@@ -21,13 +17,9 @@ def ours(data, seed=0):
 
 
 def forecast():
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "jaxksz", "forecast", "--json"], stdout=subprocess.PIPE
-    )
-    fits, usage = json.load(process.stdout), os.wait4(process.pid, 0)[2]
+    fits, seconds, memory = command("forecast")
     print(
-        f"jaxksz forecast: {time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1e6:.2f} GB,"
+        f"jaxksz forecast: {seconds:.1f} s, {memory:.2f} GB,"
         f" at least {min(fit['ess_min'] for fit in fits):.0f} effective samples,"
         f" R-hat at most {max(fit['r_hat_max'] for fit in fits):.3f},"
         f" {sum(fit['divergences'] for fit in fits)} divergences"

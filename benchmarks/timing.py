@@ -1,3 +1,5 @@
+import json
+import os
 import subprocess
 import sys
 import time
@@ -32,6 +34,16 @@ def in_new_process(module, *arguments):
         check=True,
     )
     return [float(word) for word in done.stdout.splitlines()[-1].split()]
+
+
+def command(*arguments):
+    """A `jaxksz` command from a new process: its JSON, its seconds and its peak memory in GB."""
+    start = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "jaxksz", *map(str, arguments), "--json"], stdout=subprocess.PIPE
+    )
+    printed, usage = json.load(process.stdout), os.wait4(process.pid, 0)[2]
+    return printed, time.perf_counter() - start, usage.ru_maxrss / 1e6
 
 
 def show(title, rows):

@@ -35,7 +35,7 @@ assert not {"arviz", "matplotlib", "diffrax"} & set(sys.modules)
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_folder_imports_only_from_those_above_it(layer):
     source = "".join(path.read_text() for path in (ROOT / "jaxksz" / layer).glob("*.py"))
-    later = {*LAYERS[LAYERS.index(layer) + 1 :], "plots", "cli", "rebuild"}
+    later = {*LAYERS[LAYERS.index(layer) + 1 :], "plots", "studies", "cli", "rebuild"}
     assert not later & set(re.findall(r"from \.\.(\w+)", source))
 
 

@@ -51,18 +51,18 @@ def log_posterior(data):
     return log_density, 5 if paper else 4
 
 
-def run(data, steps=4000):
+def run(data, steps=4000, centre=(1.38, 8.6, 0.275, 2.9, 1), burn_in=BURN_IN):
     """Seconds of burn-in, effective samples a second after it, and the samples."""
     log_density, dim = log_posterior(data)
     scatter = np.random.default_rng(0).normal(size=(WALKERS, dim))
-    start = np.array([1.38, 8.6, 0.275, 2.9, 1])[:dim] + 0.005 * scatter
+    start = np.array(centre)[:dim] + 0.002 * scatter
     sampler = zeus.EnsembleSampler(WALKERS, dim, log_density, vectorize=True, verbose=False)
     seconds = []
     with np.errstate(all="ignore"):
-        for count in (BURN_IN, steps):
+        for count in (burn_in, steps):
             began = time.perf_counter()
             sampler.run_mcmc(start, count, progress=False)
             seconds.append(time.perf_counter() - began)
             start = sampler.get_last_sample()
-    samples = dict(zip(NAMES, sampler.get_chain(discard=BURN_IN).T, strict=False))
+    samples = dict(zip(NAMES, sampler.get_chain(discard=burn_in).T, strict=False))
     return seconds[0], diagnose(samples.values(), np.zeros((1, 1))).ess_min / seconds[1], samples

@@ -1,6 +1,7 @@
 """The commands `sbc` and `study`."""
 
 from argparse import Namespace
+from importlib import import_module
 
 import jax
 
@@ -39,3 +40,13 @@ def sbc(options: Namespace) -> Report:
     }
     status = 0 if report.converged_enough else NOT_CONVERGED
     return Report(as_json, repr(report), report.warnings, status)
+
+
+def study(options: Namespace) -> Report:
+    folder = out_folder(options)
+    module = import_module(f"..studies.{options.name.replace('-', '_')}", __package__)
+    result = module.run(jax.random.key(options.seed))
+    for name, draw in result.figures.items() if folder else ():
+        save_figure(draw(), folder / f"{name}.png")
+    as_json = {"about": result.heading, "tables": result.tables, "warnings": result.warnings}
+    return Report(as_json, repr(result), result.warnings)

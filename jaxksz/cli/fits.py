@@ -118,6 +118,8 @@ def _as_json(posterior: jk.Posterior) -> dict[str, Any]:
         "data": posterior.data.origin,
         "parameters": parameters,
         "duration": parameters.pop("duration"),
+        "interval_68": posterior.interval(0.68),
+        "interval_95": posterior.interval(0.95),
         "fixed": posterior.fixed,
         **{name: value if math.isfinite(value) else None for name, value in diagnostics.items()},
         "converged": posterior.converged,

@@ -13,7 +13,7 @@ from ..errors import FitWarning, InputError
 from ..text import printable
 
 BAD_INPUT = 2
-STUDIES = ("recovery", "side-studies", "misses", "real-runs")
+STUDIES = ("recovery", "variations", "misses", "real-runs")
 _MODULES = {"fit": "fits", "forecast": "fits", "sbc": "calibration", "study": "calibration"}
 GALAXY_PARAMETERS = {
     "f_x": "the X-ray efficiency",

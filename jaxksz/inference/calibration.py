@@ -122,11 +122,13 @@ class Calibration:
     def unconverged(self) -> int:
         return int(np.sum(~self.converged))
 
-    def coverage(self, level: float) -> dict[str, float]:
-        """The share of truths inside the central interval, with `level` to a whole percent."""
+    def inside(self, level: float) -> dict[str, np.ndarray]:
+        """Whether each truth is inside the central interval, with `level` to a whole percent."""
         enforce([within("level", level, 0.01, 0.99)])
-        reach = round(100 * level)
-        return {n: float(np.mean(abs(x - DRAWS / 2) < reach)) for n, x in self.ranks.items()}
+        return {name: abs(x - DRAWS / 2) < round(100 * level) for name, x in self.ranks.items()}
+
+    def coverage(self, level: float) -> dict[str, float]:
+        return {name: float(inside.mean()) for name, inside in self.inside(level).items()}
 
     @property
     def coverage_68(self) -> dict[str, float]:

@@ -117,6 +117,8 @@ def _normal_share(deviate: Array) -> Array:
 
 def marginalise(problem: Problem) -> tuple[Marginal, Fits]:
     """Set up on the host, in float64. A lone set of band powers becomes a stack of one."""
+    if not problem.varying:
+        raise InputError("every parameter is fixed, so there is nothing to fit")
     problem = jax.tree.map(partial(np.asarray, dtype=float), problem)
     emulator, ell, d_ell = problem.emulator, problem.data.ell, np.atleast_2d(problem.data.d_ell)
 

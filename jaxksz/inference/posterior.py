@@ -12,7 +12,7 @@ from ..observation.setups import Setup
 from ..text import printable
 from .diagnostics import MAX_R_HAT, MIN_ESS, Diagnostics
 from .problem import heading
-from .summaries import Summary, estimate, flattening_weights
+from .summaries import Summary, estimate, flattening_weights, shortest_interval
 
 MIN_P_VALUE = 1e-3
 AMPLITUDES = ("a_bias", "a_hksz")
@@ -31,6 +31,7 @@ class Posterior:
         samples: each free or derived parameter, as (chain, draw).
         prior_samples: draws of the same parameters from the prior.
         fixed: the parameters that were held, and their values.
+        bounds: the ends of each flat prior.
         catalogue: the runs behind the emulator.
         chi_squared: the lowest among the draws, with the model's error in the covariance.
     """
@@ -40,6 +41,7 @@ class Posterior:
     diverging: np.ndarray
     diagnostics: Diagnostics
     fixed: dict[str, float]
+    bounds: dict[str, Any]
     data: Bandpowers
     setup: Setup
     template: str
@@ -85,6 +87,14 @@ class Posterior:
             return None
         return flattening_weights(self.samples[name].ravel(), self.prior_samples[name])
 
+    def interval(self, level: float = 0.68) -> dict[str, tuple[float, float]]:
+        """Each parameter's shortest credible interval. Only this kind can reach a prior's edge."""
+        ends = {
+            name: shortest_interval(draws.ravel(), level, self.bounds.get(name))
+            for name, draws in self.samples.items()
+        }
+        return {name: (float(lower), float(upper)) for name, (lower, upper) in ends.items()}
+
     def summary(self, *, paper_statistics: bool | None = None) -> Summary:
         """Means, widths and biases. `paper_statistics` means prior flattening, CI68+ and b*.
 
@@ -106,7 +116,7 @@ class Posterior:
             f"{self._sampling}; chi-squared {self.chi_squared:.1f} for {self.data.ell.size} bands",
             *self.warnings,
         )
-        return Summary(estimates, tuple(map(printable, lines)), paper)
+        return Summary(estimates, tuple(map(printable, lines)), paper, self.interval())
 
     def __repr__(self) -> str:
         return repr(self.summary())
@@ -175,4 +185,4 @@ class Posterior:
             )
 
 
-_PLAIN_FIELDS = ("fixed", "template", "catalogue", "chi_squared")
+_PLAIN_FIELDS = ("fixed", "bounds", "template", "catalogue", "chi_squared")

@@ -18,7 +18,7 @@ from .marginal import LOG_LIKELIHOOD, draw_derived, marginalise
 from .posterior import AMPLITUDES, MIN_P_VALUE, Posterior, p_value
 from .problem import Problem
 from .recovery import Recovery
-from .summaries import Estimate, estimate, flattening_weights
+from .summaries import Estimate, estimate, flattening_weights, shortest_interval
 
 _PRIOR_DRAWS = 12_800
 
@@ -70,6 +70,10 @@ class Posteriors:
             diverging=self.diverging[index],
             diagnostics=Diagnostics(*(figure[index].item() for figure in self.diagnostics)),
             fixed={name: float(x[index]) for name, x in self._for_each(problem.fixed).items()},
+            bounds={
+                name: [float(np.broadcast_to(end, len(self))[index]) for end in ends]
+                for name, ends in problem.prior.ends.items()
+            },
             data=problem.data[index] if problem.data.is_stack else problem.data,
             setup=problem.setup,
             template=problem.template_name,
@@ -88,6 +92,23 @@ class Posteriors:
             self.problem.setup.paper_statistics if paper_statistics is None else paper_statistics
         )
         return self._estimates(list(self._priors()) if paper else None)
+
+    def interval(self, level: float = 0.68) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """As `Posterior.interval`, with an array over the fits for each end."""
+        ends = self.problem.prior.ends
+        return {
+            name: shortest_interval(x.reshape(len(self), -1).astype(float), level, ends.get(name))
+            for name, x in self.samples.items()
+        }
+
+    def covers(self, level: float = 0.68) -> dict[str, np.ndarray]:
+        """Whether each mock's truth is in its `interval`."""
+        truth = self.problem.data.truth
+        return {
+            name: (lower <= truth[name]) & (truth[name] <= upper)
+            for name, (lower, upper) in self.interval(level).items()
+            if name in truth
+        }
 
     def calibration(self) -> Calibration:
         """Where the mocks' true values rank. Only for truths from the prior must ranks be even."""

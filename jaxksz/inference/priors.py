@@ -83,6 +83,16 @@ class Prior(eqx.Module):
         names = [name for name in self.domain.names if name not in self.free]
         return {name: self.bounds[name][0] for name in names + ["a_hksz"] * (not self.fits_a_hksz)}
 
+    @property
+    def ends(self) -> dict[str, tuple[Any, Any]]:
+        """Each free parameter's least and greatest value."""
+        strip, fixed = self.domain.strip, self.fixed
+        ends = {"a_hksz": self.bounds["a_hksz"]} if self.fits_a_hksz else {}
+        for name in self.free:
+            slides = strip and name == strip.name and strip.partner in self.free
+            ends[name] = self.bounds[name] if slides else self.interval(name, fixed)
+        return ends
+
     def interval(self, name: str, drawn: Mapping[str, Any]) -> tuple[Any, Any]:
         """The values that are open to a free parameter, given those drawn before it."""
         strip, (lower, upper) = self.domain.strip, self.bounds[name]

@@ -1,14 +1,17 @@
 """Means, widths and biases: plain, or by the paper's statistics (its sections 3.4.4 and 3.4.5)."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..checks import enforce, within
 from ..text import table
 
 _BINS = 40
+_TAIL_STEP = 0.02
 _DENSITY_FLOOR = 0.02  # of the peak, so that a few draws at the prior's edge cannot take over
 
 
@@ -37,6 +40,17 @@ def ci68_plus(samples: np.ndarray, weights: np.ndarray | None = None) -> Any:
     return 2 * abs(ends - np.average(samples, -1, weights)).max(axis=0)
 
 
+def shortest_interval(samples: np.ndarray, level: float, bounds: Any = None) -> tuple[Any, Any]:
+    """Over the last axis. It ends on one of the prior's `bounds` if the draws pile up there."""
+    enforce([within("level", level, 0.01, 0.99)])
+    # Trying few places keeps the draws' own noise from choosing among them.
+    below = np.linspace(0, 1 - level, 1 + 2 * math.ceil((1 - level) / (2 * _TAIL_STEP)))
+    lower, upper = np.quantile(samples, [below, np.minimum(below + level, 1)], axis=-1)
+    lower[0], upper[-1] = (-np.inf, np.inf) if bounds is None else bounds
+    best = np.argmin(upper - lower, axis=0)[None]
+    return np.take_along_axis(lower, best, 0)[0], np.take_along_axis(upper, best, 0)[0]
+
+
 def estimate(
     samples: np.ndarray, truth: Any, *, conservative: bool, weights: np.ndarray | None = None
 ) -> Estimate:
@@ -61,6 +75,7 @@ class Summary(Mapping[str, Estimate]):
     estimates: dict[str, Estimate]
     heading: tuple[str, ...]
     paper_statistics: bool
+    intervals: dict[str, tuple[float, float]]
 
     def __getitem__(self, name: str) -> Estimate:
         return self.estimates[name]
@@ -74,10 +89,14 @@ class Summary(Mapping[str, Estimate]):
     def rows(self) -> list[list[str]]:
         """The table's cells, with its header first."""
         sigma, bias = ("CI68+/2", "b*") if self.paper_statistics else ("sigma", "bias")
-        return [["parameter", "mean", sigma, "truth", bias]] + [
+        rows = [["parameter", "mean", sigma, "truth", bias]] + [
             [name, f"{e.mean:.4g}", f"{e.sigma:#.2g}", _cell(e.truth, ".4g"), _cell(e.bias, "+.2f")]
             for name, e in self.items()
         ]
+        if self.paper_statistics:
+            return rows
+        spans = ["{:.4g} to {:.4g}".format(*self.intervals[name]) for name in self]
+        return [[*row, span] for row, span in zip(rows, ["68% interval", *spans], strict=True)]
 
     def __repr__(self) -> str:
         return "\n".join([*self.heading, table(self.rows())])

@@ -1,4 +1,4 @@
-"""The corner plot (the paper's Fig. 7)."""
+"""The corner plot, and what a prior does to a Gaussian (the paper's Figs. 7 and 10)."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -106,3 +106,19 @@ def _panel(
         for level in levels:
             axis.contourf(*centres, density.T, [level, 2], colors=[colour], alpha=0.25)
         axis.contour(*centres, density.T, np.unique(levels), colors=[colour], linewidths=1)
+
+
+def prior_cut(samples: dict[str, np.ndarray], inside: np.ndarray) -> Figure:
+    """Each parameter's draws and their mean, before and after keeping those `inside` a prior."""
+    size = max(3 * len(samples), 6), 3.4
+    figure, axes = plt.subplots(1, len(samples), figsize=size, squeeze=False, layout="constrained")
+    for axis, (name, draws) in zip(axes[0], samples.items(), strict=True):
+        edges = np.histogram_bin_edges(draws, 2 * _BINS)
+        for kept, colour, label in (draws, "k", "all"), (draws[inside], COLOURS[0], "in the prior"):
+            axis.hist(kept, edges, density=True, histtype="step", color=colour, label=label)
+            axis.axvline(kept.mean(), color=colour, linestyle="--")
+        axis.set_xlabel(LABELS.get(name, name))
+    axes[0, 0].set_ylabel("density")
+    handles = axes[0, 0].get_legend_handles_labels()[0]
+    figure.legend(handles=handles, loc="outside upper center", ncols=2, frameon=False)
+    return figure

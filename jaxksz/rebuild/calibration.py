@@ -15,7 +15,7 @@ from ..emulation.targets import straightened
 from ..physics.cosmology import planck18
 from ..physics.sources import Astrophysics
 from ..simulations import loreli, stand_in
-from .real_run_error import LeftOut, measure
+from .real_run_error import LeftOut, measure, score
 
 # Gaussian priors, as (mean, sigma): textbook values where there are any, and wide otherwise.
 PRIORS = {
@@ -52,6 +52,7 @@ PRIORS = {
 LEVELS = np.array([0.003, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
 _LEVEL_SIGMA = np.array([0.3, 0.15, 0.1, 0.1, 0.06, 0.1, 0.1, 0.1])
 _TAU_SIGMA = 5e-4
+_CHORD_STEPS = 3
 _P_EE_SIGMA = {10842: 0.25, 11022: 0.15}  # dex: a guide to the shape, with correlated points
 _ELL = np.arange(500, 14501, 500.0)
 
@@ -92,20 +93,48 @@ class Calibration:
 
     def fit(self, start: np.ndarray, without: np.integer | None = None) -> np.ndarray:
         """The best constants, in units of their priors."""
-        whiten = self._whiten[self._owner != without]
-
-        def residuals(u: np.ndarray) -> np.ndarray:
-            misfit = np.asarray(self.predict(u).flat() - self.data.flat())[self._observed]
-            return np.concatenate([whiten @ misfit, u])
-
-        def jacobian(u: np.ndarray) -> np.ndarray:
-            slopes = np.asarray(self._jacobian(u))[self._observed]
-            return np.vstack([whiten @ slopes, np.eye(u.size)])
-
-        result = least_squares(residuals, start, jacobian, ftol=1e-6, max_nfev=300)
+        kept = np.r_[self._owner != without, np.ones(start.size, bool)]
+        result = least_squares(
+            lambda u: self._residuals(u)[kept],
+            start,
+            lambda u: self._slopes(u)[kept],
+            ftol=1e-6,
+            max_nfev=300,
+        )
         if not result.success:
             raise RuntimeError(f"the calibration did not converge: {result.message}")
         return result.x
+
+    def fits_without_one_more(self, best: np.ndarray, without: np.integer) -> np.ndarray:
+        """From the `best` constants without one run, those without each other run as well.
+
+        There are 800 such pairs, so they take Gauss-Newton steps on the slopes at `best`.
+        """
+        slopes, refits = self._slopes(best), []
+        for other in self.runs:
+            kept = np.r_[~np.isin(self._owner, [without, other]), np.ones(best.size, bool)]
+            u, solve = best, np.linalg.pinv(slopes[kept])
+            for _ in range(_CHORD_STEPS):
+                u = u - solve @ self._residuals(u)[kept]
+            refits.append(u)
+        return np.array(refits)
+
+    def left_out(self, refits: np.ndarray, without: np.integer | None = None) -> LeftOut:
+        """Each run beside what its own row of constants predicts."""
+        predicted = [[part[i] for part in self.predict(u)] for i, u in enumerate(refits)]
+        real, left_out = (
+            Figures(*(np.array(part)[self.runs != without] for part in figures))
+            for figures in (self.data, zip(*predicted, strict=True))
+        )
+        return LeftOut(_ELL, LEVELS, real, left_out)
+
+    def _residuals(self, u: np.ndarray) -> np.ndarray:
+        misfit = np.asarray(self.predict(u).flat() - self.data.flat())[self._observed]
+        return np.concatenate([self._whiten @ misfit, u])
+
+    def _slopes(self, u: np.ndarray) -> np.ndarray:
+        slopes = np.asarray(self._jacobian(u))[self._observed]
+        return np.vstack([self._whiten @ slopes, np.eye(u.size)])
 
 
 def constants(u: Any) -> dict[str, Any]:
@@ -168,19 +197,24 @@ def calibration(folder: Path) -> None:
         problem = Calibration()
         best = problem.fit(np.zeros(len(PRIORS)))
         refits = np.array([problem.fit(best, without=run) for run in problem.runs])
-        predicted = [[part[i] for part in problem.predict(u)] for i, u in enumerate(refits)]
-        left_out = Figures(*map(np.array, zip(*predicted, strict=True)))
-        error, scores = measure(LeftOut(_ELL, LEVELS, problem.data, left_out))
-        model = stand_in.StandIn.from_constants(constants(best))
-        right = np.asarray(jax.vmap(lambda values: model(values, _ELL).patchy)(problem.values))
-        reversed_ = np.exp(problem.predict(best).ln_d_ell)
+        left_out = problem.left_out(refits)
+        error, scores = measure(left_out), score(left_out)
+        errors_without, corrections = [], []
+        for row, (run, u) in enumerate(zip(problem.runs, refits, strict=True)):
+            nested = problem.left_out(problem.fits_without_one_more(u, run), run)
+            errors_without.append(measure(nested))
+            model = stand_in.StandIn.from_constants(constants(u))
+            right = model(loreli.run_parameters(run), _ELL).patchy
+            corrections.append(right / np.exp(problem.predict(u).ln_d_ell[row]))
     arrays = error.to_arrays("real_run_error") | {
         "runs": problem.runs,
         "ell": _ELL,
-        "damping_correction": right / reversed_,
+        "damping_correction": np.array(corrections),
         "constants_without_run": np.array(list(constants(refits.T).values())).T,
+        "error_without_run_patchy": np.array([error.patchy for error in errors_without]),
+        "error_without_run_derived": np.array([error.derived for error in errors_without]),
     }
     metadata = {"catalogue": stand_in.NAME, "constants": constants(best), "leave_one_out": scores}
     files.write(folder / "calibration.h5", "table", arrays, metadata)
-    for name, score in scores.items():
-        print(f"{name}: {score:.4g}")
+    for name, value in scores.items():
+        print(f"{name}: {value:.4g}")

@@ -44,6 +44,13 @@ def figures(folder: Path, source: Path) -> None:
     write("loreli_histories", _LORELI, ("run", "z", "x_hii"), histories)
     write("loreli_history_marks", _LORELI, ("run", "z_002", "z_050", "z_098"), marks)
     write("loreli_p_ee", digitised, ("run", "x_hii", "k", "log10_p_ee"), p_ee)
+    write("loreli_grid_f_x", _LORELI, ("f_x",), read("loreli/grid_f_x.csv"))
+    write(
+        "loreli_grid_pairs",
+        f"{_LORELI}. Half of the pairs are inferred from the others",
+        ("log10_tau_sf", "log10_m_min"),
+        read("loreli/grid_tau_sf_m_min.csv"),
+    )
     write("paper_emulator_error", _LORELI, ("ell", "sigma_emu"), read("loreli/emulator_error.csv"))
     write(
         "foreground_residual", _FOREGROUNDS, ("ell", "d_ell"), read("noise/foreground_residual.csv")

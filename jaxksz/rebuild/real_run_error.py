@@ -22,20 +22,26 @@ class LeftOut(NamedTuple):
     predicted: Any
 
 
-def measure(runs: LeftOut) -> tuple[ModelError, dict[str, float]]:
-    misfit = runs.real.ln_d_ell - runs.predicted.ln_d_ell
-    misfit = misfit[np.isfinite(misfit).any(axis=1)]
-    fitted = np.isin(runs.ell, BAND_CENTRES)
+def measure(runs: LeftOut) -> ModelError:
+    on_nodes = np.array([_on_nodes(runs.ell, row) for row in _misfit(runs)])
+    return ModelError(spectrum_covariance(ELL, on_nodes), _derived_covariance(runs))
+
+
+def score(runs: LeftOut) -> dict[str, float]:
+    misfit = _misfit(runs)[:, np.isin(runs.ell, BAND_CENTRES)]
     midpoint = (runs.real.z_levels - runs.predicted.z_levels)[:, runs.levels == 0.5]
-    scores = {
-        "ln_d_ell_rms": _rms(misfit[:, fitted]),
-        "ln_d_ell_worst_run_rms": max(map(_rms, misfit[:, fitted])),
+    return {
+        "ln_d_ell_rms": _rms(misfit),
+        "ln_d_ell_worst_run_rms": max(map(_rms, misfit)),
         "midpoint_rms": _rms(midpoint),
         "midpoint_worst": np.nanmax(abs(midpoint)),
         "fiducial_tau": np.nanmax(abs(runs.real.tau - runs.predicted.tau)),
     }
-    on_nodes = np.array([_on_nodes(runs.ell, row) for row in misfit])
-    return ModelError(spectrum_covariance(ELL, on_nodes), _derived_covariance(runs)), scores
+
+
+def _misfit(runs: LeftOut) -> np.ndarray:
+    misfit = runs.real.ln_d_ell - runs.predicted.ln_d_ell
+    return misfit[np.isfinite(misfit).any(axis=1)]
 
 
 def _rms(values: np.ndarray) -> float:

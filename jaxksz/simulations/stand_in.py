@@ -1,5 +1,6 @@
 """The source model under LoReLi II's conventions: our stand-in for those simulations."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from .prediction import Prediction
 NAME = "jaxksz stand-in model (calibrated on 21 LoReLi II spectra; not LoReLi II itself)"
 ELL = np.geomspace(500, 14500, 24)  # the range of the real spectra
 MAX_RUNS = 200_000
+_BATCH = 64
 
 
 class StandIn(eqx.Module):
@@ -57,8 +59,18 @@ class StandIn(eqx.Module):
         enforce([within("runs", runs, 1, MAX_RUNS)])
         design = qmc.Halton(len(loreli.DOMAIN.names), rng=host_generator(key)).random(runs)
         # Some runs land on the faces, where an emulator would otherwise be least accurate.
-        values = loreli.DOMAIN.from_cube(np.clip(1.06 * design - 0.03, 0, 1))
-        result = jax.lax.map(partial(self, ell=ELL), values, batch_size=min(runs, 64))
+        return self.catalogue_at(loreli.DOMAIN.from_cube(np.clip(1.06 * design - 0.03, 0, 1)))
+
+    def catalogue_at(self, values: Mapping[str, Any]) -> Catalogue:
+        """Runs at these parameters, each an array over the runs."""
+        values = loreli.DOMAIN.values_of(values)
+        runs = np.broadcast(*values.values()).size
+        enforce([*_rules(values, ELL), within("runs", runs, 1, MAX_RUNS)])
+        values = {name: np.broadcast_to(value, runs) for name, value in values.items()}
+        # Batches of one size share a compilation, so the last starts over from the first run.
+        batches = np.resize(np.arange(runs), (-(-runs // _BATCH), _BATCH))
+        parts = [_predict_batch(self, {n: x[rows] for n, x in values.items()}) for rows in batches]
+        result = jax.tree.map(lambda *leaves: np.concatenate(leaves)[:runs], *parts)
         return Catalogue(
             name=NAME,
             parameters=values,
@@ -91,3 +103,8 @@ def _predict(
     tau = optical_depth(history)
     prediction = Prediction(spectrum.patchy, tau, z_mid, early - late, history, NAME)
     return poison(prediction, all_hold(_rules(values, ell)))
+
+
+@jax.jit
+def _predict_batch(model: StandIn, values: dict[str, Any]) -> Prediction:
+    return jax.vmap(partial(model, ell=ELL))(values)

@@ -1,0 +1,37 @@
+"""What a study found."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..text import table
+
+Table = dict[str, dict[str, Any]]
+"""Figures by row and then by column."""
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Study:
+    """`tables` are by title. `figures` are drawn when they are called."""
+
+    heading: Sequence[str]
+    tables: dict[str, Table]
+    warnings: Sequence[str] = ()
+    figures: dict[str, Callable[[], Any]] = dataclasses.field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        blocks = ["\n".join([*self.heading, *self.warnings])]
+        for title, rows in self.tables.items():
+            columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+            cells = [
+                [
+                    name,
+                    *(
+                        f"{round(row[column], 5):.3g}" if column in row else "-"
+                        for column in columns
+                    ),
+                ]
+                for name, row in rows.items()
+            ]
+            blocks.append(f"{title}\n{table([['', *columns], *cells])}")
+        return "\n\n".join(blocks)
