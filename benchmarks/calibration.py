@@ -9,7 +9,7 @@ from benchmarks.timing import command, once, show
 
 KEY = jax.random.key(0)
 ON_CPU = jax.default_backend() == "cpu"
-ZEUS_FITS, NUTS_FITS, NUTS_BATCH = (8, 128, 8) if ON_CPU else (8, 10_000, 10_000)
+ZEUS_FITS, NUTS_FITS, NUTS_BATCH = (8, 128, 32) if ON_CPU else (8, 10_000, 10_000)
 
 
 def commands():
@@ -29,11 +29,10 @@ def commands():
     show("jaxksz sbc, from a new process", rows)
 
 
-def zeus_in_a_loop(mocks, ours):
+def zeus_in_a_loop(mocks, centres):
     from benchmarks.peers import zeus_fit
 
-    # It starts at the posterior's mean, which spares it most of a burn-in.
-    centres = np.array([ours[name].mean for name in zeus_fit.NAMES[:4]]).T
+    centres = np.array([centres[name] for name in zeus_fit.NAMES[:4]]).T
     runs = [zeus_fit.run(mocks[i], 2000, centres[i], burn_in=100) for i in range(ZEUS_FITS)]
     burn_in, rates, samples = zip(*runs, strict=True)
     stacked = jax.tree.map(lambda *parts: np.array(parts), *samples)
@@ -53,10 +52,12 @@ def main():
 
     mocks = jk.prior_mocks(NUTS_FITS, key=KEY)
     ours = jk.fit_many(mocks, key=KEY).summary()
+    # The peers start at the posterior's mean. From the prior, some NUTS chains never find it.
+    centres = {name: estimate.mean for name, estimate in ours.items()}
     rows = [["", "s at equal ESS", "ratio", "s at 400 ESS", "ratio", "rms shift/sigma"]]
     for name, (warm_up, rate, samples) in {
-        "zeus in a loop": zeus_in_a_loop(mocks, ours),
-        "stock NUTS under vmap": vmapped_nuts.run(mocks, NUTS_BATCH),
+        "zeus in a loop": zeus_in_a_loop(mocks, centres),
+        "stock NUTS under vmap": vmapped_nuts.run(mocks, centres, NUTS_BATCH),
     }.items():
         shifts = [
             (x.mean(axis=(1, 2)) - ours[n].mean[: len(x)]) / ours[n].sigma[: len(x)]

@@ -89,7 +89,7 @@ def fit_many(
     _require_concrete(data, key)
     data = Bandpowers.stack(data)
     most = MAX_STACK_ESS // max(ess, MIN_ESS)
-    enforce([within("the number of fits", len(data.d_ell), 1, most, "what fit_many can hold")])
+    enforce([within("the number of fits", len(data), 1, most, "what fit_many can hold")])
     posteriors = _fit(Problem(data, **options), key, effort)
     for message in posteriors.warnings:
         warnings.warn(message, FitWarning, stacklevel=2)

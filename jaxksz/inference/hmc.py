@@ -118,7 +118,9 @@ def advance(
         (np.arange(-1.0, BLOCK), momenta, allowances),
     )
     position, extras, diverging, spare = jax.tree.map(lambda leaf: leaf[1:], (*kept, spare))
-    draws = jax.vmap(partial(marginal.complete, lanes))(position, extras, spare)
+    draws = jax.lax.map(
+        lambda draw: marginal.complete(lanes, *draw), (position, extras, spare), batch_size=10
+    )
     draws, diverging = jax.tree.map(
         lambda leaf: leaf.T.reshape(stacked, count, BLOCK), (draws, diverging)
     )

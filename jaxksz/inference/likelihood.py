@@ -164,6 +164,8 @@ def _truncated(bounds: Array) -> tuple[Array, Array, Array]:
 
 def draw_between(bounds: Array, centre: Array, width: Array, uniform: Array) -> Array:
     """A truncated normal, by its quantile function."""
+    # At exactly 0 or 1 it would land on a bound, which may be thousands of widths away.
+    uniform = jnp.clip(uniform, 2**-23, 1 - 2**-23)
     mirrored, side = _in_left_tail((bounds - centre) / width)
     lower, upper = mirrored
     below, above = jax.lax.erfc(mirrored * -(0.5**0.5)) / 2

@@ -51,7 +51,7 @@ class Marginal(eqx.Module):
     history: Ensemble
     fractional_error: Any
     derived_error_root: Any
-    a_bias_sigma: float = eqx.field(static=True)
+    a_bias_variance: Any
     levels: tuple[float, ...] = eqx.field(static=True)
 
     NORMALS = 2 + len(DERIVED)  # that `complete` needs for each draw
@@ -89,10 +89,10 @@ class Marginal(eqx.Module):
             a_hksz = draw_between(bounds, given.centre, given.width(bounds), share)
             best = jnp.clip(given.centre, *bounds)
             draw["a_hksz"] = jnp.clip(fits.offset + a_hksz, *prior.bounds["a_hksz"])
-        if variance := self.a_bias_sigma**2:
-            pull = given.m_r - (a_hksz - given.centre) * given.m_t
-            spread = jnp.sqrt(jnp.maximum(variance - variance**2 * given.m_m, 0))
-            draw["a_bias"] = 1 + variance * pull + spread * normals[1]
+        variance = self.a_bias_variance
+        pull = given.m_r - (a_hksz - given.centre) * given.m_t
+        spread = jnp.sqrt(jnp.maximum(variance - variance**2 * given.m_m, 0))
+        draw["a_bias"] = 1 + variance * pull + spread * normals[1]
         errors = matmul(normals[2:].T, self.derived_error_root.T)
         derived = draw_derived(
             self.history, network_inputs(prior.domain, values), errors, self.levels
@@ -150,7 +150,7 @@ def marginalise(problem: Problem) -> tuple[Marginal, Fits]:
         emulator.ensemble.followed_by(history),
         problem.fractional_error[np.ix_(kept, kept)] + problem.a_bias_sigma**2,
         problem.derived_error_root,
-        problem.a_bias_sigma,
+        np.array(problem.a_bias_sigma**2),
         emulator.levels,
     )
     return marginal, Fits(bands, prior, offset, left_out)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..checks import whole_number
+from ..checks import enforce, whole_number, within
 from ..emulation.emulator import Emulator
 from ..observation.bandpowers import MAX_COVARIANCE_ENTRIES, Bandpowers
 from ..observation.mocks import mock
@@ -16,6 +16,7 @@ from ..physics.numerics import host_generator
 from ..simulations.prediction import DERIVED
 from .problem import Problem, covariance_root
 
+MAX_BANDS = 500
 _CANDIDATES = 8192  # stratified draws of the prior, from which a page picks its truths
 _PAGE, _PAGE_ENTRIES = 1024, 2**21  # the most mocks on a page, and entries in their covariances
 
@@ -51,12 +52,14 @@ class MockMaker:
             ell = BAND_CENTRES[
                 (emulator.ell[0] <= BAND_CENTRES) & (emulator.ell[-1] >= BAND_CENTRES)
             ]
+        enforce([within("the number of bands", np.size(ell), 1, MAX_BANDS, "the range for mocks")])
         blank = np.ones(np.shape(ell))
         self.problem = Problem(Bandpowers(ell, blank, blank), **options)
         self.survey, self.delta_ell, self.options = Survey.named(survey), delta_ell, options
         self.survey.sigma(ell, blank, setup=self.problem.setup, delta_ell=delta_ell)  # or raise
+        self._error_root = covariance_root(self.problem.fractional_error)
         self._seed = int(host_generator(key).spawn(1)[0].integers(2**63))
-        self._size = int(np.clip(_PAGE_ENTRIES // blank.size**2, 1, _PAGE))
+        self._size = min(_PAGE_ENTRIES // blank.size**2, _PAGE)
 
     def pages(self, start: int, stop: int) -> Iterator[tuple[int, slice]]:
         """The pages that hold these places, and the rows of each."""
@@ -86,7 +89,7 @@ class MockMaker:
 
         patchy = exact.d_ell - a_hksz[:, None] * problem.template
         a_bias = rng.normal(problem.a_bias, problem.a_bias_sigma, count)
-        excess = a_bias[:, None] - 1 + normals(ell.size, covariance_root(problem.fractional_error))
+        excess = a_bias[:, None] - 1 + normals(ell.size, self._error_root)
         noise = rng.normal(0, np.hypot(exact.sigma, problem.absolute_error))
         scatter = np.exp(normals(len(DERIVED), problem.derived_error_root))
         derived = {name: exact.truth[name] * x for name, x in zip(DERIVED, scatter.T, strict=True)}

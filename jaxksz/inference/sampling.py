@@ -56,7 +56,10 @@ class Effort:
     def for_many(cls, ess: int, max_draws: int | None) -> "Effort":
         """Few chains, since each needs its own warm-up."""
         enforce([within("ess", ess, 1, MAX_ESS // 100, "the range for a stack of fits")])
-        return cls(4, *_lengths(4, ess, max_draws), 5, Tiling.for_many(), Tiling.for_many(few=True))
+        blocks, ess, max_draws = _lengths(4, ess, max_draws)
+        # A GPU's tile holds all its draws. Only a few fits need a second attempt.
+        first, retry = (Tiling.for_many(on_gpu) for on_gpu in (15_360 // max(blocks, 3), 256))
+        return cls(4, blocks, ess, max_draws, 5, first, retry)
 
     @property
     def attempts(self) -> int:
@@ -156,7 +159,6 @@ class _Attempt:
 
     def draw(self, tile: _Stack) -> tuple[hmc.Chains, Any]:
         chains, thinning, blocks, diverging = tile.chains, 2**self.number, [], []
-        tile = tile._replace(fits=jax.device_put(tile.fits))
         for block in range(self.effort.blocks * thinning):
             chains, draws, diverged = self._advance(tile, chains, _MAX_WARM_UP_BLOCKS + block)
             if on_cpu():

@@ -25,10 +25,9 @@ from .marginal import marginalise
 from .prior_mocks import MockMaker
 from .problem import Problem
 from .sampling import Effort, sample, seeds_for
-from .tiles import joined
+from .tiles import MAX_CHUNK, joined
 
 MAX_FITS = 1_000_000
-MAX_CHUNK = 65_536
 _SAVING_SHARE = 0.05  # of the time, at most
 
 

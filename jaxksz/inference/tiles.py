@@ -8,12 +8,14 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+MAX_CHUNK = 65_536
 
 Step = Callable[[Any, Any], Any]
 """From what all fits share, and a pytree with a first axis of fits, to such a pytree."""
@@ -27,15 +29,15 @@ class Tiling:
     devices: tuple[Any, ...] = ()
 
     @classmethod
-    def for_many(cls, *, few: bool = False) -> "Tiling":
-        """A CPU's tile stays in its cache. A GPU's fills it, unless only a `few` fits are left."""
-        return cls(16 if on_cpu() else 256 if few else 5120, tuple(jax.local_devices()))
+    def for_many(cls, on_gpu: int = 5120) -> "Tiling":
+        """On a CPU, the least that XLA vectorises well. That also stays in a core's cache."""
+        return cls(16 if on_cpu() else on_gpu, tuple(jax.local_devices()))
 
     @property
     def chunk(self) -> int:
         """Fits enough to keep everything busy."""
-        tiles = 32 * min(os.cpu_count() or 1, 32) if on_cpu() else 2 * len(self.devices)
-        return self.size * tiles
+        tiles = 32 * (os.cpu_count() or 1) if on_cpu() else 2 * len(self.devices)
+        return min(self.size * tiles, MAX_CHUNK)
 
     def compiled(self, step: Step) -> Step:
         return _compiled(step, self.devices if len(self.devices) > 1 else ())
@@ -76,6 +78,8 @@ def on_cpu() -> bool:
 def _compiled(step: Step, devices: tuple[Any, ...]) -> Step:
     if not devices:
         return jax.jit(step)
-    by_fit = PartitionSpec("fit")
-    sharded = partial(jax.shard_map, mesh=Mesh(np.array(devices), ("fit",)), check_vma=False)
-    return jax.jit(sharded(step, in_specs=(PartitionSpec(), by_fit), out_specs=by_fit))
+    mesh, specs = Mesh(np.array(devices), ("fit",)), (PartitionSpec(), PartitionSpec("fit"))
+    sharded = jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False)
+    compiled, places = jax.jit(sharded), tuple(NamedSharding(mesh, spec) for spec in specs)
+    # Placed beforehand, host arrays and earlier results share one compilation.
+    return lambda shared, tile: compiled(*jax.device_put((shared, tile), places))

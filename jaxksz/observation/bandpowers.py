@@ -128,6 +128,14 @@ class Bandpowers(eqx.Module):
             template=first.template,
         )
 
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        if not self.is_stack:
+            raise TypeError("only a stack of band powers has a length")
+        return len(self.d_ell)
+
     def __getitem__(self, index: Any) -> "Bandpowers":
         if not self.is_stack:
             raise InputError("only a stack of band powers can be indexed")

@@ -28,6 +28,14 @@ def test_the_fits_of_a_stack_match_quadrature(setup):
             assert draws.std() == pytest.approx(sigma, rel=5.5 * error), name
 
 
+def test_shortest_intervals_cover_draws_of_the_prior():
+    fits = jk.fit_many(jk.prior_mocks(400, key=KEY), key=KEY)
+    for level in (0.68, 0.95):
+        shares = [inside.mean() for inside in fits.covers(level).values()]
+        np.testing.assert_allclose(shares, level, atol=3.5 * np.sqrt(level * (1 - level) / 400))
+    assert fits[5].interval()["tau"] == tuple(end[5] for end in fits.interval()["tau"])
+
+
 def test_a_list_arrays_and_a_vmap_give_the_same_fits():
     spellings = [
         [jk.mock(FIDUCIAL), jk.mock(INTERIOR)],

@@ -207,6 +207,8 @@ def test_a_fit_says_when_it_has_not_converged(tmp_path):
             "left in the strip",
         ),
         ({"bounds": {"f_esc": (0.4, 0.2)}}, "must rise"),
+        ({"setup": "paper", "fixed": {"a_bias": 1}, "free": ["a_bias"]}, "both fixed and free"),
+        ({"setup": "paper", "fixed": FIDUCIAL | {"a_bias": 1, "a_hksz": 3}}, "nothing to fit"),
         ({"ess": 10**7}, "ess = 1e"),
     ],
 )

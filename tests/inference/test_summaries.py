@@ -1,11 +1,14 @@
 import arviz
+import jax
 import numpy as np
 import pytest
 from scipy.signal import lfilter
+from scipy.stats import expon, norm
 
 import jaxksz as jk
 from jaxksz.inference.diagnostics import diagnose
-from jaxksz.inference.summaries import ci68_plus, estimate, flattening_weights
+from jaxksz.inference.summaries import ci68_plus, estimate, flattening_weights, shortest_interval
+from tests.support import INTERIOR
 
 NONE_DIVERGED = np.zeros((8, 1000), bool)
 
@@ -20,6 +23,22 @@ def test_ci68_plus_and_b_star_of_an_exponential():
     assert ci68_plus(samples) == pytest.approx(2 * half, rel=1e-3)
     assert estimate(samples, 0.5, conservative=True).bias == pytest.approx(0.5 / half, rel=1e-3)
     assert estimate(samples, None, conservative=False)[:2] == pytest.approx((1, 1), rel=1e-3)
+
+
+@pytest.mark.parametrize("level", [0.68, 0.95])
+def test_shortest_intervals_of_closed_forms(level):
+    shares = (np.arange(10**5) + 0.5) / 10**5
+    lower, upper = shortest_interval(
+        np.array([expon.ppf(shares), norm.ppf(shares) + 9]), level, (0, 99)
+    )
+    assert lower[0] == 0 and upper[0] == pytest.approx(expon.ppf(level), rel=1e-3)
+    assert (lower[1], upper[1]) == pytest.approx(norm.interval(level, loc=9), rel=1e-3)
+
+
+def test_an_interval_reaches_a_truth_on_the_priors_edge():
+    posterior = jk.fit(jk.mock(INTERIOR | {"f_esc": 0.05}), key=jax.random.key(0))
+    assert posterior.interval()["f_esc"][0] == 0.05 and "0.05 to" in repr(posterior)
+    assert posterior.summary()["f_esc"].bias > 1
 
 
 def test_flattening_recovers_the_likelihood():
