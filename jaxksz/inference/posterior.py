@@ -41,7 +41,7 @@ class Posterior:
     diverging: np.ndarray
     diagnostics: Diagnostics
     fixed: dict[str, float]
-    bounds: dict[str, Any]
+    bounds: dict[str, Any] = dataclasses.field(default_factory=dict)
     data: Bandpowers
     setup: Setup
     template: str
@@ -181,7 +181,7 @@ class Posterior:
                     arrays["ell"], arrays["d_ell"], covariance=arrays["covariance"], **about
                 ),
                 setup=Setup(**metadata["setup"]),
-                **{name: metadata[name] for name in _PLAIN_FIELDS},
+                **{name: value for name, value in metadata.items() if name in _PLAIN_FIELDS},
             )
 
 

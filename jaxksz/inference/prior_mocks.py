@@ -55,7 +55,7 @@ class MockMaker:
         enforce([within("the number of bands", np.size(ell), 1, MAX_BANDS, "the range for mocks")])
         blank = np.ones(np.shape(ell))
         self.problem = Problem(Bandpowers(ell, blank, blank), **options)
-        self.survey, self.delta_ell, self.options = Survey.named(survey), delta_ell, options
+        self.survey, self.delta_ell = Survey.named(survey), delta_ell
         self.survey.sigma(ell, blank, setup=self.problem.setup, delta_ell=delta_ell)  # or raise
         self._error_root = covariance_root(self.problem.fractional_error)
         self._seed = int(host_generator(key).spawn(1)[0].integers(2**63))

@@ -111,7 +111,7 @@ def heading(
     """What was fitted and with what, for the top of a report."""
     survey = f", survey {data.survey}" if data.survey else ""
     held = ", ".join(
-        f"{name} at each fit's own" if np.ptp(value) else f"{name} = {np.min(value):g}"
+        f"each fit's {name}" if np.ptp(value) else f"{name} = {np.min(value):g}"
         for name, value in fixed.items()
     )
     return (

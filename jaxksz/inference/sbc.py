@@ -7,9 +7,11 @@ import warnings
 from contextlib import contextmanager
 from functools import lru_cache
 from importlib.metadata import version
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 from tqdm.auto import tqdm
@@ -23,7 +25,6 @@ from .calibration import Calibration, rank_among, true_values
 from .diagnostics import MIN_ESS
 from .marginal import marginalise
 from .prior_mocks import MockMaker
-from .problem import Problem
 from .sampling import Effort, sample, seeds_for
 from .tiles import MAX_CHUNK, joined
 
@@ -65,7 +66,7 @@ def sbc(
 
     @lru_cache(maxsize=1)
     def prepared(page: int) -> Any:
-        problem = Problem(maker.page(page), **maker.options)
+        problem = eqx.tree_at(lambda blank: blank.data, maker.problem, maker.page(page))
         marginal, stack = marginalise(problem)
         return problem, marginal, (stack, true_values(problem, marginal, stack))
 
@@ -73,7 +74,7 @@ def sbc(
         pieces = []
         for page, rows in maker.pages(start, stop):
             problem, marginal, whole = prepared(page)
-            pieces.append(jax.tree.map(lambda leaf, rows=rows: leaf[rows], whole))
+            pieces.append(jax.tree.map(itemgetter(rows), whole))
         stack, truth = joined(pieces)
         seeds = seeds_for(host_generator(key), start, stop)
         diagnostics, ranked = sample(

@@ -108,9 +108,9 @@ def _panel(
         axis.contour(*centres, density.T, np.unique(levels), colors=[colour], linewidths=1)
 
 
-def prior_cut(samples: dict[str, np.ndarray], inside: np.ndarray) -> Figure:
+def prior_cut(samples: dict[str, np.ndarray], inside: np.ndarray, *about: str) -> Figure:
     """Each parameter's draws and their mean, before and after keeping those `inside` a prior."""
-    size = max(3 * len(samples), 6), 3.4
+    size = max(3 * len(samples), 6), 3.7
     figure, axes = plt.subplots(1, len(samples), figsize=size, squeeze=False, layout="constrained")
     for axis, (name, draws) in zip(axes[0], samples.items(), strict=True):
         edges = np.histogram_bin_edges(draws, 2 * _BINS)
@@ -121,4 +121,5 @@ def prior_cut(samples: dict[str, np.ndarray], inside: np.ndarray) -> Figure:
     axes[0, 0].set_ylabel("density")
     handles = axes[0, 0].get_legend_handles_labels()[0]
     figure.legend(handles=handles, loc="outside upper center", ncols=2, frameon=False)
+    credit(figure, *about)
     return figure

@@ -13,6 +13,7 @@ from .style import COLOURS, LABELS, credit
 
 _RANK_BINS = 20
 _COLUMNS = 4
+_TAU_ERRORS = {"Planck 2018": (0.0073, ":"), "cosmic variance": (0.002, "-.")}
 _B_STAR_EDGES = np.linspace(-5, 5, 41)
 
 
@@ -45,8 +46,7 @@ def calibration(report: Calibration) -> Figure:
         lower.tick_params(labelbottom=True)
     for index, axis in enumerate(axes[:, 0]):
         axis.set_ylabel("ECDF difference" if index % 2 else "fits")
-    handles = [handle for axis in panels[0] for handle in axis.get_legend_handles_labels()[0]]
-    figure.legend(handles=handles, loc="outside upper center", ncols=3, frameon=False)
+    _legend(figure)
     credit(figure, *report.heading, *report.warnings)
     return figure
 
@@ -72,10 +72,18 @@ def recovery(report: Recovery, *, parameters: Sequence[str] | None = None) -> Fi
         lower.hist(report.ci68_plus[name] / report.prior_95[name], 30, color=COLOURS[0])
         prior = np.median(report.prior_68[name] / report.prior_95[name])
         lower.axvline(prior, color=COLOURS[2], linestyle="--", label="the prior's 68% interval")
+        for label, (sigma, style) in _TAU_ERRORS.items() if name == "tau" else ():
+            width = 2 * sigma / np.median(report.prior_95[name])
+            lower.axvline(width, color="k", linestyle=style, label=label)
         lower.set(xlabel=r"$\mathrm{CI}_{68+}$ / the prior's 95% interval", xlim=(0, None))
     axes[0, 0].set_ylabel("density")
     axes[1, 0].set_ylabel("fits")
-    handles = [handle for axis in axes[:, 0] for handle in axis.get_legend_handles_labels()[0]]
-    figure.legend(handles=handles, loc="outside upper center", ncols=2, frameon=False)
+    _legend(figure)
     credit(figure, *report.heading)
     return figure
+
+
+def _legend(figure: Figure) -> None:
+    drawn = (handle for axis in figure.axes for handle in axis.get_legend_handles_labels()[0])
+    handles = {handle.get_label(): handle for handle in drawn}
+    figure.legend(handles=handles.values(), loc="outside upper center", ncols=4, frameon=False)

@@ -1,5 +1,6 @@
-"""Fit the source model's constants to the real LoReLi II runs, and refit without each in turn."""
+"""Fit the source model's constants to the real LoReLi II runs, and refit without some of them."""
 
+import itertools
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,7 +53,6 @@ PRIORS = {
 LEVELS = np.array([0.003, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
 _LEVEL_SIGMA = np.array([0.3, 0.15, 0.1, 0.1, 0.06, 0.1, 0.1, 0.1])
 _TAU_SIGMA = 5e-4
-_CHORD_STEPS = 3
 _P_EE_SIGMA = {10842: 0.25, 11022: 0.15}  # dex: a guide to the shape, with correlated points
 _ELL = np.arange(500, 14501, 500.0)
 
@@ -91,33 +91,19 @@ class Calibration:
         self.predict = jax.jit(lambda u: jax.vmap(partial(_model_run, u, *grid))(self.values))
         self._jacobian = jax.jit(jax.jacfwd(lambda u: self.predict(u).flat()))
 
-    def fit(self, start: np.ndarray, without: np.integer | None = None) -> np.ndarray:
+    def fit(self, start: np.ndarray, without: Any = (), tolerance: float = 1e-6) -> np.ndarray:
         """The best constants, in units of their priors."""
-        kept = np.r_[self._owner != without, np.ones(start.size, bool)]
+        kept = np.r_[~np.isin(self._owner, without), np.ones(start.size, bool)]
         result = least_squares(
             lambda u: self._residuals(u)[kept],
             start,
             lambda u: self._slopes(u)[kept],
-            ftol=1e-6,
+            ftol=tolerance,
             max_nfev=300,
         )
         if not result.success:
             raise RuntimeError(f"the calibration did not converge: {result.message}")
         return result.x
-
-    def fits_without_one_more(self, best: np.ndarray, without: np.integer) -> np.ndarray:
-        """From the `best` constants without one run, those without each other run as well.
-
-        There are 800 such pairs, so they take Gauss-Newton steps on the slopes at `best`.
-        """
-        slopes, refits = self._slopes(best), []
-        for other in self.runs:
-            kept = np.r_[~np.isin(self._owner, [without, other]), np.ones(best.size, bool)]
-            u, solve = best, np.linalg.pinv(slopes[kept])
-            for _ in range(_CHORD_STEPS):
-                u = u - solve @ self._residuals(u)[kept]
-            refits.append(u)
-        return np.array(refits)
 
     def left_out(self, refits: np.ndarray, without: np.integer | None = None) -> LeftOut:
         """Each run beside what its own row of constants predicts."""
@@ -199,10 +185,14 @@ def calibration(folder: Path) -> None:
         refits = np.array([problem.fit(best, without=run) for run in problem.runs])
         left_out = problem.left_out(refits)
         error, scores = measure(left_out), score(left_out)
+        # An error that owes nothing to one run needs each of the others left out beside it.
+        nested = np.repeat(refits[:, None], len(refits), axis=1)
+        for i, j in itertools.combinations(range(len(refits)), 2):
+            start = refits[i] + refits[j] - best
+            nested[i, j] = nested[j, i] = problem.fit(start, problem.runs[[i, j]], 1e-4)
         errors_without, corrections = [], []
         for row, (run, u) in enumerate(zip(problem.runs, refits, strict=True)):
-            nested = problem.left_out(problem.fits_without_one_more(u, run), run)
-            errors_without.append(measure(nested))
+            errors_without.append(measure(problem.left_out(nested[row], run)))
             model = stand_in.StandIn.from_constants(constants(u))
             right = model(loreli.run_parameters(run), _ELL).patchy
             corrections.append(right / np.exp(problem.predict(u).ln_d_ell[row]))

@@ -56,8 +56,9 @@ def run(key: jax.Array) -> Study:
         }
         for statistic in (np.mean, np.std)
     )
+    about = [line for line in fiducial.heading if line.startswith(("Catalogue", "Data"))]
     return Study(
-        [line for line in fiducial.heading if line.startswith(("Catalogue", "Data"))],
+        about,
         {
             "CI68+ / 2, in the paper's set-up": table("sigma"),
             "b*": table("bias"),
@@ -65,7 +66,7 @@ def run(key: jax.Array) -> Study:
             "And the share of its width that is left": narrowings,
         },
         [f"{name}: {text}" for name, fit in posteriors.items() for text in fit.warnings],
-        {"prior_cut": lambda: jk.plots.prior_cut(*cuts["run 12958"])},
+        {"prior_cut": lambda: jk.plots.prior_cut(*cuts["run 12958"], *about)},
     )
 
 
