@@ -53,7 +53,7 @@ def true_values(problem: Problem, marginal: Marginal, fits: Fits) -> dict[str, n
     if free and set(free) <= set(truth):
         values = {name: truth[name] for name in free}
         enforce(problem.prior.domain.rules(values | fits.prior.fixed))
-        tiling, marginal = Tiling.for_many(), jax.device_put(marginal)
+        tiling, marginal = Tiling.for_many(on_gpu=1024), jax.device_put(marginal)
         truth[LOG_LIKELIHOOD] = tiling.map(
             lambda tile: tiling.compiled(_log_likelihood)(marginal, tile),
             (fits, values),

@@ -172,9 +172,10 @@ def _tune(index: Array, cost: Array, log_step_limit: Array, state: Any) -> Any:
     offsets = position - position.mean(axis=-1, keepdims=True)
     spread = jnp.sum(offsets[:, None] * offsets, axis=-1).T / (count - 1) + 1e-8 * np.eye(dim)
     share = jnp.where(index < 0.7 * BLOCK, 0.2, 0.06)
+    trust = min(1, 1.5 * (count - 1) / max(dim, 1))  # few chains span few of many dimensions
     surplus = jnp.exp(-jnp.maximum(cost, 0)).reshape(lane.shape).mean(axis=1) - _ACCEPTANCE
     return (
         points,
-        covariance + share * (spread - covariance),
+        covariance + share * trust * (spread - covariance),
         jnp.minimum(log_step + 5 * share * surplus, log_step_limit),
     )

@@ -41,7 +41,8 @@ class Recovery:
         return {n: float(np.mean(width >= self.prior_68[n])) for n, width in self.ci68_plus.items()}
 
     def __repr__(self) -> str:
-        header = ["parameter", "|b*| >= 1", "median b*", "mean CI68+/2", "CI68+/prior", "prior-led"]
+        widths = "mean CI68+/2", "CI68+/prior", "prior-dominated"
+        header = ["parameter", "|b*| >= 1", "median b*", *widths]
         missed, dominated = self.missed, self.prior_dominated
         rows = [
             [

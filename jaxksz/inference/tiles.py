@@ -29,7 +29,7 @@ class Tiling:
     devices: tuple[Any, ...] = ()
 
     @classmethod
-    def for_many(cls, on_gpu: int = 5120) -> "Tiling":
+    def for_many(cls, on_gpu: int) -> "Tiling":
         """On a CPU, the least that XLA vectorises well. That also stays in a core's cache."""
         return cls(16 if on_cpu() else on_gpu, tuple(jax.local_devices()))
 
