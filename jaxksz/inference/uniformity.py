@@ -6,7 +6,6 @@ rank, and that is set so that the whole curve stays inside with the chance asked
 
 import numpy as np
 from scipy.special import gammaln, xlogy
-from scipy.stats import binom
 
 _BISECTIONS = 10
 
@@ -32,6 +31,8 @@ def band(count: int, size: int, false_alarms: float) -> np.ndarray:
 
 
 def _pointwise(count: int, size: int, tail: float) -> np.ndarray:
+    from scipy.stats import binom  # slow to import, and a plain fit never needs it
+
     lower = binom.ppf(tail, count, levels(size)).astype(int)
     return np.array([lower, count - lower[::-1]])
 
