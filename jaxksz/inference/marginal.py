@@ -28,6 +28,7 @@ from .problem import Problem
 
 LOG_LIKELIHOOD = "log_likelihood"
 CHI_SQUARED = "chi_squared"
+_OWN_SHARE = 1e-4  # of a band's variance, not shared with others; float32 would round away less
 _OVERFLOW = 1e15  # in units of the noise; float32 must hold a sum of its squares
 
 
@@ -53,8 +54,13 @@ class Marginal(eqx.Module):
     derived_error_root: Any
     a_bias_variance: Any
     levels: tuple[float, ...] = eqx.field(static=True)
+    needs_float64: bool = eqx.field(static=True)
 
     NORMALS = 2 + len(DERIVED)  # that `complete` needs for each draw
+
+    def precision(self) -> Any:
+        """The context in which to compute."""
+        return jax.enable_x64(self.needs_float64 or jax.enable_x64.value)
 
     def potential(self, fits: Fits, position: Float[Array, "free lane"]) -> tuple[Array, Array]:
         """Minus the log posterior, up to a constant, and the `Amplitudes` as one array."""
@@ -133,7 +139,9 @@ def marginalise(problem: Problem) -> tuple[Marginal, Fits]:
     kept, data, template, noise, left_out = compress(
         ell, d_ell - offset[:, None] * problem.template, problem.template, problem.noise
     )
-    scale = (noise.diagonal(axis1=-2, axis2=-1) + 1e-6) ** -0.5
+    variance = noise.diagonal(axis1=-2, axis2=-1)
+    own_share = np.linalg.cholesky(noise).diagonal(axis1=-2, axis2=-1) ** 2 / variance
+    scale = (variance + 1e-6) ** -0.5
     if abs(data * scale).max() > _OVERFLOW:
         raise InputError("the likelihood overflows: are the band powers D_ell, in uK^2?")
     bands = Bands(
@@ -152,5 +160,6 @@ def marginalise(problem: Problem) -> tuple[Marginal, Fits]:
         problem.derived_error_root,
         np.array(problem.a_bias_sigma**2),
         emulator.levels,
+        needs_float64=bool(own_share.min() < _OWN_SHARE),
     )
     return marginal, Fits(bands, prior, offset, left_out)

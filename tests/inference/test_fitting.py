@@ -48,6 +48,14 @@ def test_a_full_covariance_and_a_cut_strip_match_quadrature():
     assert_moments(posterior, expected)
 
 
+def test_a_covariance_too_singular_for_float32_matches_quadrature():
+    mock = jk.mock(INTERIOR, key=jax.random.key(3))
+    data = with_errors(mock, covariance=mock.covariance + 1e3 * np.outer(ELL, ELL) / 3000**2)
+    expected = moments(data, "realistic", a_hksz_grid=AROUND_TRUTH)
+    assert_moments(jk.fit(data, key=KEY, ess=20_000), expected)
+    assert not jax.enable_x64.value
+
+
 def test_an_amplitude_on_its_bound_matches_quadrature():
     data = jk.mock(INTERIOR, survey="so-lat", a_hksz=0)
     grid = (np.arange(150) + 0.5) * 1e-3
