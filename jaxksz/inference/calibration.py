@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,7 @@ from . import uniformity
 from .diagnostics import Diagnostics
 from .marginal import LOG_LIKELIHOOD, Fits, Marginal
 from .problem import Problem
-from .tiles import Tiling
+from .tiles import Tiling, joined
 
 # Under half the least effective samples, so nearly independent; 68% and 95% of 200 are whole.
 DRAWS = 199
@@ -53,12 +53,10 @@ def true_values(problem: Problem, marginal: Marginal, fits: Fits) -> dict[str, n
     if free and set(free) <= set(truth):
         values = {name: truth[name] for name in free}
         enforce(problem.prior.domain.rules(values | fits.prior.fixed))
-        tiling, marginal = Tiling.for_many(on_gpu=1024), jax.device_put(marginal)
-        truth[LOG_LIKELIHOOD] = tiling.map(
-            lambda tile: tiling.compiled(_log_likelihood)(marginal, tile),
-            (fits, values),
-            np.arange(count),
-        )
+        tiling = Tiling.for_many(on_gpu=1024)
+        with marginal.precision():
+            work = partial(tiling.compiled(_log_likelihood), jax.device_put(marginal))
+            truth[LOG_LIKELIHOOD] = tiling.map(work, (fits, values), np.arange(count))
     return truth
 
 
@@ -107,9 +105,8 @@ class Calibration:
     @classmethod
     def joined(cls, parts: Sequence["Calibration"], *, fits: int | None = None) -> "Calibration":
         """The fits of several reports on the same quantities, or the first `fits` of them."""
-        arrays = [part._arrays() for part in parts]
-        whole = {name: np.concatenate([a[name] for a in arrays])[:fits] for name in arrays[0]}
-        return cls._from_arrays(whole, parts[0]._metadata())
+        whole = joined(part._arrays() for part in parts)
+        return cls._from_arrays({name: x[:fits] for name, x in whole.items()}, parts[0]._metadata())
 
     def __len__(self) -> int:
         return len(self.converged)

@@ -106,10 +106,9 @@ def _require_concrete(*arguments: Any) -> None:
 def _fit(problem: Problem, key: jax.Array, effort: Effort) -> Posteriors:
     (marginal, fits), rng = marginalise(problem), host_generator(key)
     seeds = seeds_for(rng, 0, len(fits.offset))
-    with marginal.precision():
-        diagnostics, (samples, diverging, chi_squared) = sample(
-            marginal, fits, seeds, effort, judged=problem.varying, keep=_everything
-        )
+    diagnostics, (samples, diverging, chi_squared) = sample(
+        marginal, fits, seeds, effort, judged=problem.varying, keep=_everything
+    )
     return Posteriors(
         samples={name: samples[name] for name in problem.reported},
         log_likelihood=samples[LOG_LIKELIHOOD],

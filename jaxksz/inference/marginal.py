@@ -133,11 +133,12 @@ def marginalise(problem: Problem) -> tuple[Marginal, Fits]:
 
     prior = jax.tree.map(for_each_fit, problem.prior)
     bounds = np.stack(prior.bounds["a_hksz"], axis=-1)
-    weights = problem.template / (problem.noise.diagonal(axis1=-2, axis2=-1) + 1e-6)
+    full_noise = problem.noise
+    weights = problem.template / (full_noise.diagonal(axis1=-2, axis2=-1) + 1e-6)
     offset = np.sum(weights * d_ell, axis=-1) / np.sum(weights * problem.template, axis=-1)
     offset = np.clip(offset, *bounds.T)
     kept, data, template, noise, left_out = compress(
-        ell, d_ell - offset[:, None] * problem.template, problem.template, problem.noise
+        ell, d_ell - offset[:, None] * problem.template, problem.template, full_noise
     )
     variance = noise.diagonal(axis1=-2, axis2=-1)
     own_share = np.linalg.cholesky(noise).diagonal(axis1=-2, axis2=-1) ** 2 / variance

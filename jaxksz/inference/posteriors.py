@@ -112,9 +112,7 @@ class Posteriors:
 
     def calibration(self) -> Calibration:
         """Where the mocks' true values rank. Only for truths from the prior must ranks be even."""
-        marginal, fits = marginalise(self.problem)
-        with marginal.precision():
-            truth = true_values(self.problem, marginal, fits)
+        truth = true_values(self.problem, *marginalise(self.problem))
         ranked = rank_among(self.samples | {LOG_LIKELIHOOD: self.log_likelihood}, None, truth)
         return Calibration.of(truth, ranked, self.diagnostics, self.problem.heading)
 

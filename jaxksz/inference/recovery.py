@@ -31,9 +31,14 @@ class Recovery:
         return {name: 2 * estimate.sigma for name, estimate in self.estimates.items()}
 
     @property
+    def misses(self) -> dict[str, np.ndarray]:
+        """Whether each fit has |b*| of 1 or more, or none at all."""
+        return {name: ~(abs(bias) < 1) for name, bias in self.b_star.items()}
+
+    @property
     def missed(self) -> dict[str, float]:
-        """The share of fits with |b*| of 1 or more. For a Gaussian it is 32%."""
-        return {name: 1 - float(np.mean(abs(bias) < 1)) for name, bias in self.b_star.items()}
+        """The share of `misses`. For a Gaussian it is 32%."""
+        return {name: float(misses.mean()) for name, misses in self.misses.items()}
 
     @property
     def prior_dominated(self) -> dict[str, float]:

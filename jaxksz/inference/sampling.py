@@ -7,7 +7,7 @@ others, and none waits for the slowest.
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -98,31 +98,22 @@ def sample(
     `seeds` are two uint32 for each fit, and `notes` is any pytree with a first axis of fits.
     `finished` hears how many more fits are done.
     """
-    count, marginal = len(seeds), jax.device_put(marginal)
+    count = len(seeds)
     chains = hmc.Chains.unstarted(count, effort.chains, len(fits.prior.free))
     stack, due, results = _Stack(fits, chains, seeds, notes), np.zeros(count, int), None
-    for number in range(effort.attempts):
-        if not (rows := np.flatnonzero(due == number)).size:
-            continue
-        tiling = effort.retry_tiling if number else effort.tiling
-        attempt = _Attempt(marginal, effort, tiling, number, _judge(judged, keep))
-        unsettled = rows
-        for block in range(_MAX_WARM_UP_BLOCKS):
-            _fill(chains, unsettled, tiling.map(partial(attempt.warm_up, block), stack, unsettled))
-            # Short steps mean that the chains were still on their way when the metric was tuned.
-            if not (unsettled := unsettled[chains.log_step[unsettled] < np.log(_SHORT_STEP)]).size:
-                break
-        # Fits with like steps share a tile, so that little time goes on waiting.
-        rows = rows[np.argsort(chains.log_step[rows])]
-        for moved, found in tiling.each(attempt.draw, stack, rows):
-            own, rows = np.split(rows, [len(moved.log_step)])
-            results = results or jax.tree.map(partial(_room_for, count), found)
-            _fill((chains, results), own, (moved, found))
-            # A warm-up can miss the narrow places in which chains then stick or diverge.
-            shrink = np.log(np.where(found[0].divergences, 0.4, 0.8))
-            chains.log_step_limit[own] = np.maximum(moved.log_step, np.log(_SHORT_STEP)) + shrink
-            due[own] = np.minimum(number + _doublings(found[0], effort.ess), effort.attempts - 1)
-            finished(int(np.sum(due[own] == number)))
+    with marginal.precision():
+        marginal = jax.device_put(marginal)
+        for number in range(effort.attempts):
+            if not (rows := np.flatnonzero(due == number)).size:
+                continue
+            tiling = effort.retry_tiling if number else effort.tiling
+            attempt = _Attempt(marginal, effort, tiling, number, _judge(judged, keep))
+            for own, found in attempt.run(stack, rows):
+                results = results or jax.tree.map(partial(_room_for, count), found)
+                _fill(results, own, found)
+                harder = number + _doublings(found[0], effort.ess)
+                due[own] = np.minimum(harder, effort.attempts - 1)
+                finished(int(np.sum(due[own] == number)))
     assert results is not None
     return results
 
@@ -137,7 +128,7 @@ def _fill(tree: Any, rows: np.ndarray, values: Any) -> None:
 
 
 def _doublings(diagnostics: Diagnostics, ess: float) -> np.ndarray:
-    """Of each fit's thinning. None if it is done, or if its chains are frozen."""
+    """Of each fit's thinning. Zero if it is done, or if its chains are frozen."""
     done = diagnostics.converged & (diagnostics.ess_min >= ess) | (diagnostics.ess_min == 0)
     far_off = (diagnostics.ess_min < max(ess, MIN_ESS) / 2) | (
         diagnostics.r_hat_max > 1 + 4 * (MAX_R_HAT - 1)
@@ -152,6 +143,25 @@ class _Attempt:
     tiling: Tiling
     number: int
     judge: Any
+
+    def run(self, stack: _Stack, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
+        """Each tile's rows and what was found for them. It moves `stack.chains` in place."""
+        chains, unsettled = stack.chains, rows
+        for block in range(_MAX_WARM_UP_BLOCKS):
+            tuned = self.tiling.map(partial(self.warm_up, block), stack, unsettled)
+            _fill(chains, unsettled, tuned)
+            # Short steps mean that the chains were still on their way when the metric was tuned.
+            if not (unsettled := unsettled[chains.log_step[unsettled] < np.log(_SHORT_STEP)]).size:
+                break
+        # Fits with like steps share a tile, so that little time goes on waiting.
+        rows = rows[np.argsort(chains.log_step[rows])]
+        for moved, found in self.tiling.each(self.draw, stack, rows):
+            own, rows = np.split(rows, [len(moved.log_step)])
+            _fill(chains, own, moved)
+            # A warm-up can miss the narrow places in which chains then stick or diverge.
+            shrink = np.log(np.where(found[0].divergences, 0.4, 0.8))
+            chains.log_step_limit[own] = np.maximum(moved.log_step, np.log(_SHORT_STEP)) + shrink
+            yield own, found
 
     def warm_up(self, block: int, tile: _Stack) -> hmc.Chains:
         scouts = 0 if self.number or block else hmc.SCOUTS

@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter
 from ..checks import choose
 from ..inference.posterior import Posterior
 from ..text import printable
-from .style import COLOURS, LABELS, credit
+from .style import COLOURS, LABELS, credit, legend_above
 
 _BINS = 36
 
@@ -119,7 +119,6 @@ def prior_cut(samples: dict[str, np.ndarray], inside: np.ndarray, *about: str) -
             axis.axvline(kept.mean(), color=colour, linestyle="--")
         axis.set_xlabel(LABELS.get(name, name))
     axes[0, 0].set_ylabel("density")
-    handles = axes[0, 0].get_legend_handles_labels()[0]
-    figure.legend(handles=handles, loc="outside upper center", ncols=2, frameon=False)
+    legend_above(figure)
     credit(figure, *about)
     return figure

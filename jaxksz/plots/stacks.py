@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from ..checks import choose
 from ..inference.calibration import DRAWS, Calibration
 from ..inference.recovery import Recovery
-from .style import COLOURS, LABELS, credit
+from .style import COLOURS, LABELS, credit, legend_above
 
 _RANK_BINS = 20
 _COLUMNS = 4
@@ -46,7 +46,7 @@ def calibration(report: Calibration) -> Figure:
         lower.tick_params(labelbottom=True)
     for index, axis in enumerate(axes[:, 0]):
         axis.set_ylabel("ECDF difference" if index % 2 else "fits")
-    _legend(figure)
+    legend_above(figure)
     credit(figure, *report.heading, *report.warnings)
     return figure
 
@@ -78,12 +78,6 @@ def recovery(report: Recovery, *, parameters: Sequence[str] | None = None) -> Fi
         lower.set(xlabel=r"$\mathrm{CI}_{68+}$ / the prior's 95% interval", xlim=(0, None))
     axes[0, 0].set_ylabel("density")
     axes[1, 0].set_ylabel("fits")
-    _legend(figure)
+    legend_above(figure)
     credit(figure, *report.heading)
     return figure
-
-
-def _legend(figure: Figure) -> None:
-    drawn = (handle for axis in figure.axes for handle in axis.get_legend_handles_labels()[0])
-    handles = {handle.get_label(): handle for handle in drawn}
-    figure.legend(handles=handles.values(), loc="outside upper center", ncols=4, frameon=False)

@@ -1,4 +1,4 @@
-"""Colours, labels and the credit line that every figure shares."""
+"""Colours, labels, a legend and the credit line, for every figure to share."""
 
 from textwrap import fill
 
@@ -27,3 +27,9 @@ def credit(figure: Figure, *lines: str) -> None:
     width = round(15 * figure.get_figwidth())
     text = "\n".join(fill(line, width) for line in dict.fromkeys(map(printable, lines)))
     figure.supxlabel(text, fontsize=8, color="0.3", parse_math=False)
+
+
+def legend_above(figure: Figure) -> None:
+    drawn = (handle for axis in figure.axes for handle in axis.get_legend_handles_labels()[0])
+    handles = {handle.get_label(): handle for handle in drawn}
+    figure.legend(handles=handles.values(), loc="outside upper center", ncols=4, frameon=False)

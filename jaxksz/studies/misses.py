@@ -28,18 +28,19 @@ def run(key: jax.Array, *, fits: int = 1965) -> Study:
         warnings.extend(posteriors.diagnostics.warnings_for_stack())
         return posteriors
 
-    rates, others = {}, {}
+    rates: dict[Any, np.ndarray] = {}
     for diagonal, on_grid in itertools.product((True, False), repeat=2):
         posteriors = fit(suite.mocks(on_grid=on_grid, setup="paper" if diagonal else _MEASURED))
-        for flatten in (True, False):
-            rates[diagonal, on_grid, flatten] = _percent(_misses(posteriors, flatten=flatten))
+        misses = {flat: posteriors.recovery(flatten=flat).misses for flat in (True, False)}
+        rates |= {(diagonal, on_grid, flat): _percent(x) for flat, x in misses.items()}
         if diagonal and on_grid:
-            others = _on_the_grid(posteriors)
+            others = _on_the_grid(posteriors, misses[True])
     noisy = suite.mocks(on_grid=False, setup=_MEASURED, key=jax.random.fold_in(key, 2))
-    others["none, and noise drawn"] = _percent(_misses(fit(noisy)))
-    others["none, but the measured error's diagonal"] = _percent(
-        _misses(fit(*_uncorrelated(suite)))
-    )
+    for title, posteriors in (
+        ("none, and noise drawn", fit(noisy)),
+        ("none, but the measured error's diagonal", fit(*_uncorrelated(suite))),
+    ):
+        others[title] = _percent(posteriors.recovery(flatten=False).misses)
     named = {", ".join(itertools.compress(CAUSES, on)) or "none": x for on, x in rates.items()}
     return Study(
         [f"Catalogue: {NAME}", f"{suite.rows.size} Stage IV+ fits in each case"],
@@ -52,17 +53,13 @@ def run(key: jax.Array, *, fits: int = 1965) -> Study:
     )
 
 
-def _misses(posteriors: jk.Posteriors, *, flatten: bool = False) -> dict[str, np.ndarray]:
-    return {name: abs(x) >= 1 for name, x in posteriors.recovery(flatten=flatten).b_star.items()}
-
-
 def _percent(misses: dict[str, np.ndarray]) -> np.ndarray:
     return np.array([100 * misses[name].mean() for name in PARAMETERS])
 
 
-def _on_the_grid(posteriors: jk.Posteriors) -> dict[str, np.ndarray]:
+def _on_the_grid(posteriors: jk.Posteriors, misses: dict[str, Any]) -> dict[str, np.ndarray]:
     """The paper's analysis, split by whether a truth is on the edge that bounds that parameter."""
-    misses, edge = _misses(posteriors, flatten=True), on_the_edge(posteriors.problem.data.truth)
+    edge = on_the_edge(posteriors.problem.data.truth)
     edge["tau"] = np.any([edge[name] for name in PARAMETERS[:-1]], axis=0)
     return {
         "all three, truths on the edge": _percent({n: misses[n][edge[n]] for n in PARAMETERS}),

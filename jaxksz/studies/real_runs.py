@@ -25,19 +25,18 @@ from .study import Study, Table
 
 NAME = "jaxksz stand-in model, calibrated without the run that is fitted (not LoReLi II itself)"
 PARAMETERS = ("log10_tau_sf", "log10_m_min", "f_esc", "a_hksz")
-_TRAINING_RUNS = 2048  # which emulate to 0.3%, against the stand-in's 4%
+_TRAINING_RUNS = 2048  # which emulate to 0.2%, against the stand-in's 4%
 _REACHES = {68: 0.9945, 95: 1.96}  # of a Gaussian's intervals, in its widths
 
 
 def run(
     key: jax.Array,
     *,
-    runs: Sequence[int] | None = None,
     surveys: Sequence[str] = tuple(SURVEYS),
     draws: int = 32,
 ) -> Study:
     """Every run is fitted under `draws` draws of the noise."""
-    runs, found, warnings = runs or loreli.spectrum_runs(), defaultdict(list), []
+    runs, found, warnings = loreli.spectrum_runs(), defaultdict(list), []
     for number in runs:
         emulator = emulator_without(number, key)
         for case, (setup, survey) in enumerate(itertools.product(SETUPS, surveys)):

@@ -22,15 +22,9 @@ class Study:
     def __repr__(self) -> str:
         blocks = ["\n".join([*self.heading, *self.warnings])]
         for title, rows in self.tables.items():
-            columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+            columns = list(next(iter(rows.values())))
             cells = [
-                [
-                    name,
-                    *(
-                        f"{round(row[column], 5):.3g}" if column in row else "-"
-                        for column in columns
-                    ),
-                ]
+                [name, *(f"{round(row[column], 5):.3g}" for column in columns)]
                 for name, row in rows.items()
             ]
             blocks.append(f"{title}\n{table([['', *columns], *cells])}")
