@@ -33,13 +33,14 @@ from .models.stand_in import StandIn as StandIn
 from .models.stand_in import source_model as source_model
 from .observation.bandpowers import Bandpowers as Bandpowers
 from .observation.curves import foreground_residual as foreground_residual
-from .observation.curves import late_template as late_template
+from .observation.late import LateTemplate as LateTemplate
+from .observation.late import late_template as late_template
 from .observation.measurements import Constraint as Constraint
 from .observation.measurements import Limit as Limit
 from .observation.mocks import catalogue_mocks as catalogue_mocks
 from .observation.mocks import loreli_mock as loreli_mock
 from .observation.mocks import mock as mock
-from .observation.noise_curves import NoiseCurve as NoiseCurve
+from .observation.readers.noise_curves import NoiseCurve as NoiseCurve
 from .observation.setups import Setup as Setup
 from .observation.surveys import Survey as Survey
 from .observation.terms import SpectralTerm as SpectralTerm

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import repeat
 from numbers import Integral
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,6 @@ from jax.core import Tracer
 from ..errors import InputError
 from .arrays import on_host
 
-Tree = TypeVar("Tree")
 _SLOT = re.compile(r"\{:([.\d]*g)\}")
 
 
@@ -30,7 +29,7 @@ class Rule(NamedTuple):
     values: tuple[Any, ...] = ()
 
 
-def fresh(tree: Tree) -> Tree:
+def fresh[Tree](tree: Tree) -> Tree:
     """New views of long-lived NumPy arrays.
 
     JAX remembers the precision in which it first met an array, even after x64 is switched.
@@ -38,7 +37,7 @@ def fresh(tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
-def replaced(module: Tree, **fields: Any) -> Tree:
+def replaced[Tree](module: Tree, **fields: Any) -> Tree:
     """A copy with these fields changed, static ones too, and no check run again."""
     changed = object.__new__(type(module))
     vars(changed).update(vars(module), **fields)
@@ -106,7 +105,7 @@ def all_hold(rules: Iterable[Rule]) -> Any:
     return valid
 
 
-def poison(tree: Tree, valid: Any) -> Tree:
+def poison[Tree](tree: Tree, valid: Any) -> Tree:
     """NaN wherever not `valid`, in the gradients too."""
     if is_true(valid):
         return tree
@@ -127,7 +126,7 @@ def whole_number(name: str, value: Any, low: int, high: int) -> int:
     return int(value)
 
 
-def choose(what: str, name: Any, options: Mapping[str, Tree]) -> Tree:
+def choose[Tree](what: str, name: Any, options: Mapping[str, Tree]) -> Tree:
     if not isinstance(name, str) or name not in options:
         raise InputError(f"unknown {what} {name!r}: choose from {', '.join(options)}")
     return options[name]

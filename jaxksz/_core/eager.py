@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from functools import wraps
 from itertools import chain, repeat
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -13,10 +13,8 @@ import numpy as np
 from .arrays import PER_MPC, as_floats
 from .checks import is_traced
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def compiled_if_concrete(function: Function) -> Function:
+def compiled_if_concrete[Function: Callable[..., Any]](function: Function) -> Function:
     """For a function of modules and numbers, which returns one array.
 
     Under a transformation it runs as written, so that its work on fixed tables stays in NumPy. So

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from ..errors import InputError
 from ..survey_names import ILC_SURVEYS
 
-STUDIES = ("recovery", "variations", "misses", "real-runs", "suite-21cmfast", "tau-error")
+STUDIES = ("recovery", "variations", "misses", "real-runs", "suite-21cmfast", "tau-error", "skies")
 # Each command is the function of that name in the module given.
 COMMANDS = {
     **dict.fromkeys(("spectrum", "predict"), "models"),
@@ -64,8 +64,17 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--ell": {"type": _numbers, "metavar": "L,...", "help": "multipoles (the paper's 14)"},
     "--emulator": {"metavar": "FILE", "help": "from `train`, or 21cmfast (the stand-in's)"},
     "--model": {
-        "choices": ["stand-in", "21cmfast", "parametric", "joint", "sources", "joint-sources"],
-        "help": "the first two are emulators, and the others run the integral (stand-in)",
+        "choices": [
+            "stand-in",
+            "21cmfast",
+            "wide",
+            "parametric",
+            "joint",
+            "sources",
+            "joint-sources",
+        ],
+        "help": "the first two are emulators, and the others run the integral"
+        " (stand-in; for real data, wide)",
     },
     "--measurements": {
         **{"type": _names, "action": "extend", "metavar": "NAME,..."},
@@ -82,15 +91,23 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--noise-column": {"metavar": "NAME", "help": "of that file"},
     "--noise-quantity": {"choices": ["N_ell", "D_ell"], "help": "if that file does not say"},
     "--setup": {"choices": ["paper", "realistic"], "help": "the noise, model error and summaries"},
-    "--template": {"choices": ["gorce", "shaw"], "default": "gorce", "help": "the late-time shape"},
+    "--template": {
+        "metavar": "NAME",
+        "help": "the late-time shape: gorce, shaw, battaglia or a file (gorce)",
+    },
     "--fix": _PAIRS | {"help": "hold these parameters"},
     "--free": {"type": _names, "action": "extend", "metavar": "NAME,...", "help": "fit these too"},
+    "--late-prior": {
+        "type": _numbers,
+        "metavar": "MEAN,SIGMA",
+        "help": "on a_hksz, in uK^2 (flat)",
+    },
     "--seed": {"type": _seed, "default": 0, "help": "of the random numbers (0)"},
     "--quiet": {"action": "store_true", "help": "show no progress"},
     "--out": {"metavar": "DIR", "help": "write the results and the figures here"},
 }
 _MODEL = ("--emulator", "--model", "--template")
-_PROBLEM = (*_MODEL, "--measurements", "--setup", "--fix", "--free")
+_PROBLEM = (*_MODEL, "--measurements", "--setup", "--fix", "--free", "--late-prior")
 _FIT_OPTIONS = (*_PROBLEM, "--seed", "--out")
 _SURVEY = (
     "--survey",
@@ -143,9 +160,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--ell-max", type=_number, default=math.inf, metavar="L", help="and those above this")
     add("--quantity", choices=["C_ell", "D_ell"], help="what a SACC file holds")
     add("--tracers", type=_names, metavar="A,B", help="the spectrum to take from a SACC file")
-    add(
-        "--sky", action=argparse.BooleanOptionalAction, help="real data (if there are measurements)"
-    )
+    add("--sky", action=argparse.BooleanOptionalAction, help="real data (unless they are our mock)")
 
     add = command("template", "write a template for fgspectra, mflike or candl", *_MODEL)
     add("--at", **_PAIRS, help="changes to the fiducial point of the model (joint)")

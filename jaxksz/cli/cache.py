@@ -24,7 +24,7 @@ def keep_compilations() -> None:
         (folder := root / _processor()).mkdir(mode=0o700, exist_ok=True)
         if not _is_private(folder.resolve()) or not os.access(folder, os.W_OK):
             return
-    except (OSError, RuntimeError):  # a home that is missing, full or read-only
+    except OSError, RuntimeError:  # a home that is missing, full or read-only
         return
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder.resolve())
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(MAX_BYTES))

@@ -3,23 +3,49 @@
 import dataclasses
 from argparse import Namespace
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
-from .._core.checks import all_hold
+import numpyro.distributions as dist
+
+from .._core.checks import all_hold, enforce, finite, positive
 from .._core.domain import Domain
 from ..errors import InputError
 from ..models.library import as_model
 from ..models.model import Model
+from ..observation.late import TEMPLATES, LateTemplate
 from ..observation.surveys import Survey
 from ..simulations import loreli
 from .report import by_name, spelt
 
 _CURVE_HOLDS = "a noise curve holds the beam and the depth: give only --f-sky with it"
-_PARAMETRIC = {"z_mid": 7.0, "z_end": 5.5, "log10_alpha0": 3.7, "kappa": 0.1}
+_PARAMETRIC = {
+    "z_mid": 7.0,
+    "z_end": 5.5,
+    "log10_alpha0": 3.7,
+    "kappa": 0.1,
+    "log10_bubble_power": 0.7,
+}
 
 
 def chosen_model(options: Namespace) -> Model:
     return as_model(options.model, options.emulator)
+
+
+def chosen_template(options: Namespace, default: Any = "gorce") -> Any:
+    if options.template is None:
+        return default
+    is_file = options.template not in TEMPLATES and Path(options.template).exists()
+    return LateTemplate.read(options.template) if is_file else options.template
+
+
+def _priors(options: Namespace) -> dict[str, Any]:
+    if (given := options.late_prior) is None:
+        return {}
+    if len(given) != 2:
+        raise InputError("--late-prior takes a mean and a sigma, as in 2.5,0.5")
+    enforce([finite("the mean of --late-prior", given[0]), positive("its sigma", given[1])])
+    return {"a_hksz": dist.Normal(*given)}
 
 
 def model_options(options: Namespace, model: Model) -> dict[str, Any]:
@@ -27,7 +53,8 @@ def model_options(options: Namespace, model: Model) -> dict[str, Any]:
         "model": model,
         "measurements": options.measurements or (),
         "setup": options.setup,
-        "template": options.template,
+        "template": chosen_template(options, None),
+        "priors": _priors(options),
         "fixed": by_name(options.fix, model),
         "free": [spelt(name, model) for name in options.free or ()],
     }

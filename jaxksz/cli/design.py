@@ -11,7 +11,7 @@ import jaxksz as jk
 from .._core.io.text import as_text, table
 from ..interop.foreground import Foreground
 from ..observation.mocks import A_HKSZ
-from .choices import chosen_model, chosen_surveys, default_point, model_options
+from .choices import chosen_model, chosen_surveys, chosen_template, default_point, model_options
 from .report import Report, by_name
 
 _LEVERS = {"f_sky": "f_sky", "beam_fwhm": "beam, arcmin", "noise": "depth, uK arcmin"}
@@ -57,7 +57,8 @@ def fisher(options: Namespace) -> Report:
 
 
 def template(options: Namespace) -> Report:
-    choices = {name: getattr(options, name) for name in ("model", "emulator", "template", "sky")}
+    choices = {name: getattr(options, name) for name in ("model", "emulator", "sky")}
+    choices["template"] = chosen_template(options)
     model = Foreground(**choices).model
     point = default_point(model.domain) | ({"a_hksz": A_HKSZ} if model.needs_template else {})
     point |= by_name(options.at, model)

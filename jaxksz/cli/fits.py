@@ -12,14 +12,15 @@ import numpy as np
 import jaxksz as jk
 
 from .._core.io.text import as_text
+from ..inference.problem import default_model
 from ..interop.sacc import read_bands
 from ..models.model import EmulatorModel
 from ..observation.measurements import PATCHY
 from ..observation.mocks import A_HKSZ
-from ..observation.setups import SETUPS
+from ..observation.setups import SETUPS, as_setup
 from ..observation.surveys import SURVEYS
 from ..simulations import loreli
-from .choices import chosen_model, chosen_surveys, default_point, model_options
+from .choices import chosen_model, chosen_surveys, chosen_template, default_point, model_options
 from .report import NOT_CONVERGED, Report, by_name, made_folder, save_figure
 
 # The paper's Table 3: the mean, CI68+ / 2 and b*.
@@ -52,23 +53,24 @@ def fit(options: Namespace) -> Report:
     if data is None and (options.ell_min, options.ell_max) != (0, math.inf):
         raise jk.InputError("--ell-min and --ell-max go with a FILE of band powers")
     data = data and data.between(options.ell_min, options.ell_max)
-    model, folder = chosen_model(options), made_folder(options.out, ["posterior.h5", "corner.png"])
+    named = options.model or options.emulator
+    model = (
+        chosen_model(options)
+        if named
+        else default_model(data, as_setup(options.setup or "realistic"))
+    )
+    folder = made_folder(options.out, ["posterior.h5", "corner.png"])
     posterior = _fit(data, model, options, sky=options.sky)
     if folder:
         posterior.save(folder / "posterior.h5")
         save_figure(jk.plots.corner(posterior), folder / "corner.png")
-    text = repr(posterior)
-    if isinstance(model, EmulatorModel) and data is None:
-        text += "\nThis prior is one suite's histories. For a wider one, use --model parametric."
-    if posterior.catalogue == model.name and model.conventions and options.sky is None:
-        text += f"\nThe model is {model.conventions}. For the real sky, use --sky."
-    return _report([posterior], _as_json(posterior), text)
+    return _report([posterior], _as_json(posterior), repr(posterior))
 
 
 def forecast(options: Namespace) -> Report:
     model, folder = chosen_model(options), made_folder(options.out)
     emulator = model.function if isinstance(model, EmulatorModel) else None
-    surveys = chosen_surveys(options, SURVEYS)
+    surveys, template = chosen_surveys(options, SURVEYS), chosen_template(options)
     # Only the stand-in shares the conventions of the real spectrum, and of the paper's errors.
     stands_in = emulator is not None and emulator.real_run_error is not None
     stands_in &= model.domain.names == loreli.DOMAIN.names
@@ -80,7 +82,7 @@ def forecast(options: Namespace) -> Report:
 
     posteriors = []
     for setup, survey in itertools.product(setups, surveys):
-        choices = {"survey": survey, "setup": setup, "a_hksz": a_hksz, "template": options.template}
+        choices = {"survey": survey, "setup": setup, "a_hksz": a_hksz, "template": template}
         if real:
             data = _real_mock(emulator, point, choices)
         else:
@@ -93,7 +95,7 @@ def forecast(options: Namespace) -> Report:
         corner = jk.plots.corner(*(p for p in posteriors if p.setup.name == setup))
         save_figure(corner, folder / f"corner_{setup}.png")
         if emulator is not None:
-            choices = {"setup": setup, "a_hksz": a_hksz, "template": options.template}
+            choices = {"setup": setup, "a_hksz": a_hksz, "template": template}
             budget = jk.plots.error_budget(point, surveys=surveys, emulator=emulator, **choices)
             save_figure(budget, folder / f"error_budget_{setup}.png")
     text = "\n\n".join(_beside_table_3(p) if real else repr(p) for p in posteriors)
@@ -115,8 +117,8 @@ def _fit(data: Any, model: jk.Model, options: Namespace, sky: bool | None = None
 def _beside_table_3(posterior: jk.Posterior) -> str:
     summary, published = posterior.summary(), TABLE_3[str(posterior.data.survey)]
     header, *rows = summary.rows()
-    rows = [[*row, "|", *published.get(row[0], "---")] for row in rows]
-    return as_text(*summary.heading, [[*header, "|", "Table 3", "CI68+/2", "b*"], *rows])
+    rows = [[*row[:-1], "|", *published.get(row[0], "---"), row[-1]] for row in rows]
+    return as_text(*summary.heading, [[*header[:-1], "|", "Table 3", "CI68+/2", "b*", ""], *rows])
 
 
 def _as_json(posterior: jk.Posterior) -> dict[str, Any]:
@@ -133,12 +135,16 @@ def _as_json(posterior: jk.Posterior) -> dict[str, Any]:
             name: {"limit": limit, "prior": prior}
             for name, (limit, prior) in posterior.limits.items()
         },
+        "prior_dominated": posterior.prior_dominated,
+        "prior_influence": {name: own._asdict() for name, own in posterior.prior_influence.items()},
+        "assumptions": posterior.assumptions,
         "interval_68": posterior.interval(0.68),
         "interval_95": posterior.interval(0.95),
         "fixed": posterior.fixed,
         **{name: value if math.isfinite(value) else None for name, value in diagnostics.items()},
         "converged": posterior.converged,
         "chi_squared": posterior.chi_squared if math.isfinite(posterior.chi_squared) else None,
+        "p_value": posterior.p_value if math.isfinite(posterior.p_value) else None,
         "describes_data": posterior.describes_data,
         "warnings": posterior.warnings,
     }

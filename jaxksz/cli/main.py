@@ -49,4 +49,6 @@ def in_own_process() -> int:
         )
     if command in COMMANDS:
         keep_compilations()
-    return main()
+    status = main()
+    gc.freeze()  # or Python would search all of those objects on its way out
+    return status

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 from numpyro.infer.util import log_density
@@ -24,7 +25,7 @@ from ..samplers.ensemble import EnsembleKernel, State, chosen, exponentials
 from ..samplers.manifold import ManifoldHMC
 from ..samplers.modes import MAX_CANDIDATES
 from ..samplers.pooled import PooledHMC
-from .density import CHI_SQUARED, LOG_LIKELIHOOD, Density
+from .density import CHI_SQUARED, DISCREPANCY, LOG_LIKELIHOOD, Density
 from .model import model
 from .problem import Problem
 
@@ -34,6 +35,7 @@ FEW_CHAINS = 4  # for each of many fits, since every chain needs its own warm-up
 _MAX_STEPS = 128
 _STARTS = 24  # draws of the prior for each chain to start from. Thin modes need a whole block
 
+_CHECKED_DRAWS = 300
 _ACCEPTANCE = 0.92
 _SHORT_STEP = 0.15  # in units of the posterior's width
 _HOPELESS = 1000.0  # a chi-squared, beyond ten for each datum, that more sampling will not mend
@@ -59,14 +61,14 @@ class Effort:
         cls, problem: Problem, density: Density, chains: int, ess: int, max_draws: Any
     ) -> "Effort":
         enforce([within("ess", ess, 1, MAX_ESS)])
-        cheap = isinstance(problem.model, EmulatorModel)
+        emulated = isinstance(problem.model, EmulatorModel)
         # R-hat needs a few hundred draws a chain, however few effective samples are wanted.
-        fewest, draws_each = (3, 1.8) if cheap else (4, 2.0)
+        fewest, draws_each = (3, 1.8) if emulated else (4, 4.0 if problem.is_cheap else 2.0)
         blocks = max(fewest, math.ceil(draws_each * ess / (chains * BLOCK)))
         max_draws = 16 * blocks * BLOCK if max_draws is None else max_draws
         enforce([within("max_draws", max_draws, BLOCK, MAX_ESS)])
         # Fits of a few chains run together, and wait for the longest trajectory among them.
-        steps = min(max(density.dimensions, 3), 5) if cheap and chains == FEW_CHAINS else 16
+        steps = min(max(density.dimensions, 3), 5) if emulated and chains == FEW_CHAINS else 16
         thin = problem.may_be_thin and bool(density.prior.sampled)
         lengths = min(blocks, int(max_draws) // BLOCK), int(ess), int(max_draws), steps
         return cls(chains, *lengths, thin, problem.data.ell.size + problem.figures)
@@ -110,6 +112,7 @@ class Verdict(NamedTuple):
     diverging: Any
     diagnostics: Diagnostics
     chi_squared: Any
+    p_value: Any
     doublings: Any
 
 
@@ -176,7 +179,8 @@ def _block(thin: bool, density: Density, stage: Stage, chains: Chains, seed: Arr
         points = positions, solutions, normals[1:, :, dim + 2 :]
         return jax.lax.map(lambda own: jax.vmap(density.completed)(*own), points, batch_size=10)
 
-    names = *density.prior.marginals, *density.derived, *density.extras, LOG_LIKELIHOOD, CHI_SQUARED
+    names = *density.prior.marginals, *density.derived, *density.extras
+    names += LOG_LIKELIHOOD, CHI_SQUARED, DISCREPANCY
     draws = jax.lax.cond(stage.draws, complete, lambda: dict.fromkeys(names, divergences))
     diverged = jnp.diff(divergences, axis=0, prepend=0) > 0
     return Chains(state.z, state.adapt_state), jax.tree.map(jnp.transpose, (draws, diverged))
@@ -230,7 +234,7 @@ def judge(effort: Effort, derived: tuple[str, ...], _: Any, found: Any) -> Verdi
     draws, diverged = jax.tree.map(
         lambda x: x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1), found
     )
-    samples = {name: x for name, x in draws.items() if name != CHI_SQUARED}
+    samples = {name: x for name, x in draws.items() if name not in (CHI_SQUARED, DISCREPANCY)}
     judged = {name: x for name, x in samples.items() if name != LOG_LIKELIHOOD}
     other = next((x for name, x in judged.items() if name not in derived), None)
     for name in derived if other is not None else ():
@@ -242,7 +246,19 @@ def judge(effort: Effort, derived: tuple[str, ...], _: Any, found: Any) -> Verdi
     hopeless = (best > _HOPELESS + 10 * effort.data_count) & (best > 0.99 * early)
     done = diagnostics.converged & (ess >= effort.ess) | (ess == 0) | hopeless
     far_off = (ess < max(effort.ess, MIN_ESS) / 2) | (r_hat > 1 + 4 * (MAX_R_HAT - 1))
-    return Verdict(samples, diverged, diagnostics, best, xp.where(done, 0, 1 + far_off))
+    p_value = _predictive_p_value(draws[DISCREPANCY], effort.data_count)
+    return Verdict(samples, diverged, diagnostics, best, p_value, xp.where(done, 0, 1 + far_off))
+
+
+def _predictive_p_value(chi_squared: Any, count: int) -> Any:
+    """The chance that new data from the posterior have a higher chi-squared (Gelman et al. 1996).
+
+    At each draw theirs has `count` degrees of freedom, so none need be simulated.
+    """
+    xp, flat = namespace(chi_squared), chi_squared.reshape(len(chi_squared), -1)
+    tail = (scipy.special if xp is np else jax.scipy.special).gammaincc
+    some = flat[:, :: max(flat.shape[1] // _CHECKED_DRAWS, 1)]
+    return tail(count / 2, xp.maximum(some, 0) / 2).mean(axis=1)
 
 
 def is_constant(draws: Any) -> Any:

@@ -22,6 +22,7 @@ from .priors import Prior
 
 LOG_LIKELIHOOD = "log_likelihood"
 CHI_SQUARED = "chi_squared"
+DISCREPANCY = "chi-squared at the drawn amplitude"
 
 
 class Elsewhere(NamedTuple):
@@ -187,12 +188,13 @@ class Density(Module):
         normals = jnp.concatenate([latent, spare])
         bands, _, sky, values = self.outcome(values, normals, lambda _: solution)
         best = None if bands.bounds is None else jnp.clip(solution.best[0], *bands.bounds)
-        misfit = jnp.sum(self.other_residuals(sky, values) ** 2)
+        first = self._first_amplitude(values)
+        rest = jnp.sum(self.other_residuals(sky, values) ** 2)
+        rest += self.bands.observed.chi_squared_left_out
         return self.reported(sky, values) | {
             LOG_LIKELIHOOD: self._of_solution(solution, values) + self.log_others(sky, values),
-            CHI_SQUARED: solution.chi_squared_at(best)
-            + misfit
-            + self.bands.observed.chi_squared_left_out,
+            CHI_SQUARED: solution.chi_squared_at(best) + rest,
+            DISCREPANCY: solution.chi_squared_at(first) + rest,
         }
 
     def log_likelihood(self, truth: Mapping[str, Any]) -> Array:
@@ -205,10 +207,14 @@ class Density(Module):
         solution = solve_quickly(self.of_bands(prediction, values))
         return self._of_solution(solution, values) + self.log_others(sky, values)
 
+    def _first_amplitude(self, values: Mapping[str, Any]) -> Any:
+        """The one that is integrated out between bounds, in the units of its prior; or None."""
+        if (priors := self._amplitude_priors) is None or priors.bounds is None:
+            return None
+        return (values[self.prior.integrated[0]] - priors.centre[0]) / priors.scale[0]
+
     def _of_solution(self, solution: Solution, values: Mapping[str, Any]) -> Array:
-        priors, first = self._amplitude_priors, None
-        if priors is not None and priors.bounds is not None:
-            first = (values[self.prior.integrated[0]] - priors.centre[0]) / priors.scale[0]
+        priors, first = self._amplitude_priors, self._first_amplitude(values)
         # The solution includes that amplitude's prior, which is no part of the likelihood.
         own = 0 if first is None or priors is None else priors.precision[0] * first**2 / 2
         return solution.log_likelihood(first) + own

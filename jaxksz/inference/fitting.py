@@ -17,6 +17,7 @@ from ..errors import FitWarning, InputError
 from ..models.emulation.emulator import Emulator
 from ..models.model import EmulatorModel
 from ..observation.bandpowers import Bandpowers
+from ..observation.late import Template
 from ..observation.measurements import Measurements
 from ..observation.setups import Setup
 from ..samplers.diagnostics import MIN_ESS
@@ -40,7 +41,7 @@ def fit(
     terms: Any = (),
     sky: bool | None = None,
     setup: str | Setup | None = None,
-    template: str | None = None,
+    template: Template | None = None,
     fixed: Mapping[str, Any] | None = None,
     free: Iterable[str] = (),
     bounds: Mapping[str, tuple[Any, Any]] | None = None,
@@ -53,22 +54,23 @@ def fit(
     Args:
         data: band powers. They can be left out if there are measurements or other likelihoods.
         key: a JAX random key.
-        model: a `Model`, an `Emulator` or its file, a `StandIn`, or a name. "stand-in", the
-            default, and "21cmfast" are emulators. "parametric", "joint", "sources" and
-            "joint-sources" run the integral.
+        model: a `Model`, an `Emulator` or its file, a `StandIn`, or a name. By default it is a
+            mock's own, and for all other data "wide". That, "parametric", "joint", "sources" and
+            "joint-sources" run the integral. "stand-in" and "21cmfast" are emulators.
         emulator: an `Emulator`, its file or "21cmfast", in place of `model`.
         measurements: published ones by name, such as "spt3g", or each a `Constraint`.
             Held parameters that they bear on are freed.
         likelihoods: your own, each an `AbstractLikelihood`.
         terms: each a `SpectralTerm`, to add to the model in the band powers.
         sky: if True, correct for the simulations' volume weighting and 97% cut (D_ell x 1.41 ± 15%
-            for the stand-in), and free f_x and r_hs. By default it is True if a measurement is
-            published and the band powers are not a mock.
+            for the stand-in), and free f_x and r_hs. By default it is True for all data but our
+            own mocks.
         setup: "paper" or "realistic". By default a mock's own, and otherwise "realistic".
-        template: the late-time shape, "gorce" or "shaw". By default a mock's own, or "gorce".
+        template: the centre of the prior on the late signal's shape: "gorce", "shaw", "battaglia"
+            or a `LateTemplate`. By default a mock's own, or "gorce".
         fixed: values at which to hold parameters, a_hksz and a_bias among them.
-        free: parameters to fit that are held by default. f_x and r_hs are held at a mock's true
-            values, and otherwise at the fiducial 10 and 0.
+        free: parameters to fit that are held by default. A mock's f_x and r_hs are held at
+            their true values.
         bounds: narrower ranges, as {name: (lower, upper)}. These parameters are free.
         priors: {name: NumPyro distribution}, in place of the flat ones. Each is cut to the model's
             domain. These parameters are free.
@@ -101,18 +103,17 @@ def fit(
     if problem.data.is_stack:
         raise InputError("fit takes one set of band powers: for a stack, use fit_many")
     density = _prepared(problem)
-    cheap, seed = isinstance(problem.model, EmulatorModel), jax.random.key_data(require_key(key))
+    seed = jax.random.key_data(require_key(key))
     # Within a user's `jit` even the key's own numbers are traced.
     if is_traced(seed, jax.device_put(0), *jax.tree.leaves(density)):
         if density.bands.needs_float64 and not jax.enable_x64.value:
             raise InputError("this covariance is too near singular for float32: enable float64")
-        chains = FEW_CHAINS if ess <= 1000 else 64 if cheap else 16
+        chains = FEW_CHAINS if ess <= 1000 else _chains(problem)
         effort = Effort.of(problem, density, chains, ess, max_draws)
         batch = max(_batchings(problem, effort)[0].size * FEW_CHAINS // chains, 1)
         seed = jax.random.bits(key, (2,), np.uint32)
         return _posterior(problem, density, sample_traced(density, seed, effort, batch))
-    # For an emulator, or on a GPU, 64 chains cost little more than one.
-    effort = Effort.of(problem, density, 64 if cheap or not on_cpu() else 16, ess, max_draws)
+    effort = Effort.of(problem, density, _chains(problem), ess, max_draws)
     seeds = seeds_for(host_generator(key), 0, 1)
     return _warned(_fit(problem, density, seeds, effort, (Batching(1),))[0])
 
@@ -178,10 +179,17 @@ def _prepared(problem: Problem) -> Density:
     return replaced(density, bands=density.bands.whitened())
 
 
+def _chains(problem: Problem) -> int:
+    """For an emulator, or on a GPU, 64 cost little more than one."""
+    if isinstance(problem.model, EmulatorModel) or not on_cpu():
+        return 64
+    return 32 if problem.is_cheap else 16
+
+
 def _batchings(problem: Problem, effort: Effort) -> tuple[Batching, ...]:
     """For the first attempt and for the rest, which few fits need."""
     on_cpu, on_gpu = 4, (512, 128)  # the integral's Jacobian takes a megabyte a chain
-    if isinstance(problem.model, EmulatorModel):  # a GPU's batch holds all its draws
+    if problem.is_cheap:  # a GPU's batch holds all its draws
         on_cpu, on_gpu = 16, (15_360 // max(effort.blocks, 3), 256)
     return tuple(Batching.for_many(on_cpu=on_cpu, on_gpu=size) for size in on_gpu)
 
@@ -232,7 +240,9 @@ def _posterior(problem: Problem, density: Density, verdict: Verdict) -> Posterio
         data=problem.data,
         density=density,
         setup=problem.setup,
-        template=problem.template,
+        template=str(problem.template),
+        assumptions=problem.assumptions,
+        p_value=verdict.p_value,
         catalogue=problem.model.name,
         figures=problem.figures,
         amplitudes=problem.amplitudes,

@@ -95,6 +95,15 @@ class Marginal(Module):
         )
         return replaced(own, centre=(low + high) / 2, width=max((high - low) / 2, 1e-30))
 
+    def __str__(self) -> str:
+        traced = is_traced(self.lower, self.upper)
+        ends = "" if traced or self.is_unbounded else f" from {self.lower:g} to {self.upper:g}"
+        if self.density is None:
+            return "flat" + " in its logarithm" * self.log + ends
+        if type(self.density) is dist.Normal:
+            return f"{float(self.density.loc):g} +- {float(self.density.scale):g}{ends}"
+        return type(self.density).__name__ + ends
+
     @property
     def density(self) -> Any:
         return self.known and self.known.distribution

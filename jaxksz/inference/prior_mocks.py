@@ -19,6 +19,7 @@ from ..models.library import as_model
 from ..observation.bandpowers import MAX_COVARIANCE_ENTRIES, Bandpowers
 from ..observation.binning import Binning
 from ..observation.mocks import coloured, mock_origin
+from ..observation.provenance import MadeBy
 from ..observation.setups import Setup
 from ..observation.surveys import Survey
 from ..observation.windows import Windows
@@ -84,6 +85,7 @@ class MockRecipe(Module):
     shapes: dict[str, Any]
     error_root: Any
     added_variance: Any
+    late_errors: Any
     setup: Setup = eqx.field(static=True)
 
 
@@ -96,6 +98,8 @@ class MockMaker:
             as_model(options.get("model"), options.get("emulator")),
             Survey.named(survey),
         )
+        given = options.get("model") if options.get("emulator") is None else options["emulator"]
+        self._made_by = MadeBy.of(model, given, bool(options.get("sky")))
         self._options: Any = {
             **options,
             "model": model,
@@ -122,6 +126,7 @@ class MockMaker:
             problem.shapes(),
             root,
             problem.added_variance,
+            problem.late_errors(),
             problem.setup,
         )
 
@@ -159,6 +164,7 @@ class MockMaker:
             survey=self.recipe.survey.name,
             setup=problem.setup,
             template=problem.template,
+            made_by=self._made_by,
         )
 
 
@@ -171,11 +177,11 @@ def _draw(recipe: MockRecipe, key: Array) -> tuple[Any, ...]:
         and not prior.domain.gaps
     )
     candidates, count = 256 if plain else 4096, len(binning.ell)
-    sizes = [candidates * len(prior.marginals), 1, density.normals[0], count]
     errors = 0 if recipe.error_root is None else len(recipe.error_root)
+    sizes = [candidates * len(prior.marginals), 1, density.normals[0], count, errors]
     keys = jax.random.split(key, 2 + len(density.others))
-    cube, pick, of_derived, of_noise, of_error = jnp.split(
-        jax.random.normal(keys[0], (sum(sizes) + errors,)), np.cumsum(sizes)
+    cube, pick, of_derived, of_noise, of_error, of_late = jnp.split(
+        jax.random.normal(keys[0], (sum(sizes) + len(recipe.late_errors),)), np.cumsum(sizes)
     )
     cube = normal_share(cube).reshape(candidates, -1)
     values = prior.draw(cube, normal_share(pick[0]), keys[1]) | prior.fixed
@@ -187,7 +193,7 @@ def _draw(recipe: MockRecipe, key: Array) -> tuple[Any, ...]:
         spectrum += values[term.name] * term(np.array(density.bands.nodes), values)
     stated = binning.errors(recipe.survey, recipe.setup, spectrum, recipe.delta_ell)
     bands, elsewhere = density.of_bands(prediction, values), jnp.zeros(())
-    d_ell, extra = -bands.residual, recipe.added_variance
+    d_ell, extra = matmul(of_late, recipe.late_errors) - bands.residual, recipe.added_variance
     if "sigma" in stated:
         d_ell += jnp.sqrt(stated["sigma"] ** 2 + extra) * of_noise
     else:

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from .._core.arrays import as_dict, as_floats, on_host
 from .._core.checks import choose, enforce, is_traced, replaced, require_type
 from .._core.io.files import PathLike
-from .._core.numerics import covariance_root, namespace
+from .._core.numerics import covariance_root, matmul, namespace
 from ..errors import InputError
 from ..likelihoods.bands import BIAS, BandLikelihood, Observed
 from ..likelihoods.base import AbstractLikelihood, as_likelihoods
@@ -20,10 +20,11 @@ from ..likelihoods.compression import compress
 from ..likelihoods.measurements import Measured, likelihoods_of
 from ..models.emulation.emulator import Emulator
 from ..models.library import as_model
-from ..models.model import PIVOT
+from ..models.model import PIVOT, Model
 from ..observation.bandpowers import Bandpowers
 from ..observation.binning import Binning
-from ..observation.curves import late_template, published_emulator_error
+from ..observation.curves import published_emulator_error
+from ..observation.late import A_HKSZ, Template, as_template, late_template, shape_errors
 from ..observation.measurements import PATCHY, TOTAL, Constraint, Measurements, as_constraints
 from ..observation.setups import Setup, as_setup
 from ..observation.terms import as_terms
@@ -34,7 +35,7 @@ from .priors import Prior
 A_BIAS_SIGMA = 0.038
 _MOST_WITH_ERROR = 128  # bands, since a model's error needs their covariance inverted at each step
 _BIAS_PRIOR = dist.Normal(1.0, A_BIAS_SIGMA, validate_args=False)
-_TEMPLATE_PRIOR = dist.Uniform(np.float64(0), np.float64(10), validate_args=False)
+_MOST_LATE = 10.0  # µK²
 
 
 class Problem:
@@ -54,24 +55,21 @@ class Problem:
         terms: Any = (),
         sky: bool | None = None,
         setup: str | Setup | None = None,
-        template: str | None = None,
+        template: Template | None = None,
         fixed: Mapping[str, Any] | None = None,
         free: Iterable[str] = (),
         bounds: Mapping[str, tuple[Any, Any]] | None = None,
         priors: Mapping[str, Any] | None = None,
         _mocking: bool = False,
     ) -> None:
-        self.constraints, model = as_constraints(measurements), as_model(model, emulator)
+        self.constraints = as_constraints(measurements)
         self.terms, self._own = as_terms(terms), as_likelihoods(likelihoods)
         self._gather(data, _mocking)
         data = self.data
         self.setup = as_setup(setup or data.setup or "realistic")
         fixed, free = as_dict(fixed), [free] if isinstance(free, str) else list(free)
-        if sky is None:
-            sky = not data.truth and any(constraint.observed for constraint in self.constraints)
-        if sky:
-            if self.setup.published_error:
-                raise InputError("a fit to the sky needs the realistic set-up's model error")
+        model, self.sky = self._chosen(model, emulator, sky)
+        if self.sky:
             model = model.for_sky()
             free += [name for name in model.nuisances if name not in fixed]
         self.model, self.template = model, template or data.template or "gorce"
@@ -106,16 +104,31 @@ class Problem:
             "bounds": as_dict(bounds),
             "priors": as_dict(priors),
         }
-        self.prior = Prior.over(model.domain, nuisances, truth=data.truth, **choices)
+        truth = dict(data.made_by.held if data.made_by else ()) | data.truth
+        self.prior = Prior.over(model.domain, nuisances, truth=truth, **choices)
         self.free = tuple(n for n in (*model.domain.names, *nuisances) if n in self.prior.marginals)
         low, high = model.ell_range
-        limits = bool(self.constraints) and "patchy" in model.returns and low <= PIVOT <= high
-        self.derived = (*model.derived, PATCHY) if limits else model.derived
+        quoted = (self.sky or self.constraints) and "patchy" in model.returns
+        quoted = quoted and low <= PIVOT <= high
+        self.derived = (*model.derived, PATCHY) if quoted else model.derived
 
     @classmethod
     def of(cls, data: Bandpowers | None, options: Mapping[str, Any], **private: Any) -> "Problem":
         check_options(options)
         return cls(data, **options, **private)
+
+    def _chosen(self, model: Any, emulator: Any, sky: bool | None) -> tuple[Model, bool]:
+        """The model, and whether the data are the sky. By default their origin decides."""
+        made_by, paper = self.data.made_by, self.setup.published_error
+        if sky is None and made_by:
+            sky = made_by.sky
+        elif sky is None:  # the paper's set-up compares with simulations as they are
+            sky = not paper or any(constraint.observed for constraint in self.constraints)
+        if sky and paper:
+            raise InputError("a fit to the sky needs the realistic set-up's model error")
+        if model is None and emulator is None:
+            return default_model(self.data, self.setup), sky
+        return as_model(model, emulator), sky
 
     def _gather(self, data: Any, mocking: bool) -> None:
         if data is None and not (self.constraints or self._own):
@@ -137,7 +150,8 @@ class Problem:
         self.figures = sum(np.size(other.data) for other in others)
 
     def _nuisances(self) -> dict[str, Any]:
-        found = {"a_hksz": _TEMPLATE_PRIOR} if self.model.needs_template else {}
+        flat = dist.Uniform(*np.array([self.model.least_late, _MOST_LATE]), validate_args=False)
+        found = {"a_hksz": flat} if self.model.needs_template else {}
         if self.setup.published_error and self.model.uncertain == "patchy":
             found[BIAS] = _BIAS_PRIOR
         taken = {*self.model.domain.names, *self.model.returns, *FIT_NAMES}
@@ -158,7 +172,50 @@ class Problem:
 
     @property
     def heading(self) -> tuple[str, ...]:
-        return heading(self.setup, self.data, self.prior.fixed, self.model.name)
+        return heading(self.setup, self.data, self.prior.fixed, self.model.name, self.assumptions)
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """Of the late signal, and of any priors that are not flat."""
+        parts, own = [], self.prior.marginals.get("a_hksz")
+        if self.model.needs_template:
+            parts.append(f"the {as_template(self.template)} template")
+        elif "patchy" in self.model.returns:
+            parts.append("the model's own")
+        if parts and self.bands_measured:
+            parts.append(
+                f"its shape {'marginalised' if self._doubts_late_shape else 'taken as exact'}"
+            )
+        if own is not None:
+            parts.append(f"a_hksz {own}")
+        shaped = [
+            f"{name} {own}"
+            for name, own in self.prior.marginals.items()
+            if own.density is not None and name not in ("a_hksz", BIAS)
+        ]
+        lines = {"Late signal": ", ".join(parts), "Priors": "; ".join(shaped)}
+        return tuple(f"{title}: {text}" for title, text in lines.items() if text)
+
+    @property
+    def _doubts_late_shape(self) -> bool:
+        """A model with its own late signal and no error at all is taken at its word."""
+        model = self.model
+        doubted = model.needs_template or (model.error is not None and "late" in model.returns)
+        return doubted and bool(self.setup.late_shape_error)
+
+    def late_errors(self) -> Any:
+        """Independent one-sigma changes to the bands from the late signal's shape, as rows, in µK².
+
+        They are those of a typical amplitude, unless that is held. Then they do not depend on the
+        parameters, and so are integrated out exactly by joining the noise.
+        """
+        if not self._doubts_late_shape:
+            return np.zeros((0, self.data.ell.size))
+        amplitude = (
+            self.setup.late_shape_error * self.prior.fixed.get("a_hksz", np.array(A_HKSZ)).max()
+        )
+        template = self.template if self.model.needs_template else "gorce"
+        return amplitude * self.binning(shape_errors(self.binning.nodes, template))
 
     def shapes(self) -> dict[str, Any]:
         """At the nodes: the late-time template, and each term that has no nuisances."""
@@ -259,15 +316,19 @@ class Problem:
         shapes = {
             n: self.binning(x) * (measured | (n == "a_hksz")) for n, x in self.shapes().items()
         }
-        return Observed(
-            data.d_ell, data.covariance + np.eye(len(measured)) * self.added_variance, shapes
-        )
+        late = self.late_errors()
+        added = np.eye(len(measured)) * self.added_variance + matmul(late.T, late)
+        return Observed(data.d_ell, data.covariance + added, shapes)
 
     @property
     def _has_usual_bias(self) -> bool:
         own = self.prior.marginals.get(BIAS)
         usual = own is not None and own.density is _BIAS_PRIOR and own.is_unbounded
         return usual and BIAS not in self.inputs
+
+    @property
+    def is_cheap(self) -> bool:
+        return self.model.is_cheap(self.prior.fixed)
 
     @property
     def may_be_thin(self) -> bool:
@@ -279,6 +340,12 @@ class Problem:
         if model.error is not None and (model.needs_template or model.uncertain == "total"):
             return False
         return model.forward_mode and (own or bool(self.bands_measured))
+
+
+def default_model(data: Bandpowers | None, setup: Setup) -> Model:
+    if data is not None and data.made_by:
+        return data.made_by.model()
+    return as_model("stand-in" if setup.published_error else "wide")
 
 
 def check_options(options: Mapping[str, Any]) -> None:
@@ -321,7 +388,7 @@ def _as_drawn(likelihood: AbstractLikelihood, truth: Mapping[str, Any]) -> Abstr
 
 
 def heading(
-    setup: Setup, data: Bandpowers, fixed: Mapping[str, Any], model: str
+    setup: Setup, data: Bandpowers, fixed: Mapping[str, Any], model: str, assumptions: Iterable[str]
 ) -> tuple[str, ...]:
     """What was fitted and with what, for the top of a report."""
     survey = f", survey {data.survey}" if data.survey else ""
@@ -333,4 +400,5 @@ def heading(
         f"Set-up {setup.name}{survey}" + (f"; holding {held}" if held else ""),
         f"Model: {model}",
         f"Data: {data.origin}",
+        *assumptions,
     )

@@ -98,7 +98,7 @@ def _recipe(maker: MockMaker, key: jax.Array, ess: int, max_draws: int | None) -
         "set-up": repr(problem.setup),
         "survey": [mocks.survey.name, _digest(mocks.survey), noise and noise.digest],
         "bands": [problem.data.ell, mocks.delta_ell, windows and windows.digest],
-        "template or terms": [problem.template, _digest(mocks.shapes)],
+        "template or terms": [str(problem.template), _digest(mocks.shapes)],
         "prior": [problem.free, _digest(density.prior)],
         "ess or max_draws": [ess, max_draws],
         # A function is known by the program that it traces to, with all that it closes over.

@@ -18,7 +18,7 @@ from ..models.model import Model
 from ..models.parametric import parametric_model
 from ..models.prediction import Prediction
 from ..observation.binning import nodes_between, shared_range
-from ..observation.curves import late_template
+from ..observation.late import Template, late_template
 from ..physics.ksz import ELL_MAX
 
 _SWAMPED = 1000  # below this multipole, the primary CMB is hundreds of times the signal
@@ -36,14 +36,14 @@ class Foreground(Module):
 
     model: Model
     nodes: tuple[float, ...] = eqx.field(static=True)
-    template: str = eqx.field(static=True)
+    template: Template = eqx.field(static=True)
 
     def __init__(
         self,
         model: Any = None,
         *,
         emulator: PathLike | None = None,
-        template: str = "gorce",
+        template: Template = "gorce",
         sky: bool = True,
     ) -> None:
         """By default, the joint parametric model. `emulator` is a file, or "21cmfast"."""

@@ -13,6 +13,7 @@ from .._core.io import writing
 from .._core.io.files import MAX_BYTES, PathLike, blaming, check_readable, naming
 from ..errors import InputError, needing_extra
 from ..observation.bandpowers import MAX_BANDS, Bandpowers
+from ..observation.provenance import remembered
 from ..observation.windows import Windows
 
 FORMAT_VERSION = 1
@@ -56,6 +57,7 @@ def write_sacc(path: PathLike, data: Bandpowers, *, quantity: str = "C_ell") -> 
         "jaxksz_format_version": FORMAT_VERSION,
         "jaxksz_quantity": quantity,
         "jaxksz_origin": ascii(data.origin),
+        "jaxksz_mock": data.tag or "no",
     }
     file.add_tracer("Misc", "ksz", quantity="cmb_temperature")
     file.add_ell_cl(_TYPES[0], "ksz", "ksz", data.ell, data.d_ell / factor, window=window)
@@ -130,7 +132,9 @@ def _band_powers(sacc: Any, file: Any, quantity: Any, tracers: Any, origin: str)
             row[np.searchsorted(grid, own)] = values
         grid, weights = grid[grid > 0], weights[:, grid > 0]
         windows = Windows(grid, weights * factor[:, None] / _to_d_ell(quantity, grid))
-    return Bandpowers(ell, d_ell, covariance=covariance, windows=windows, origin=origin)
+    tag, source = (str(file.metadata.get(f"jaxksz_{name}", "")) for name in ("mock", "origin"))
+    mock = {} if tag == "no" else remembered(tag, source.rstrip("'\""), d_ell)
+    return Bandpowers(ell, d_ell, covariance=covariance, windows=windows, origin=origin, **mock)
 
 
 def _window(sacc: Any, point: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import equinox as eqx
 
+from .._core.checks import replaced
 from .._core.domain import Domain, Parameter
 from .._core.module import Module
 from ..physics.cosmology.emulated import PLANCK18, Cosmology
@@ -27,6 +28,8 @@ _GAS = (
     Parameter("k_f", 2.0, 20.0, log=True, held=float(GasBias().k_f)),
     Parameter("g", 0.25, 2.0, log=True, held=float(GasBias().g)),
 )
+# Published late signals are as little as half of ours, which no gas profile in our range gives.
+_LATE_SCALE = Parameter("late_scale", 0.3, 1.5, held=1.0)
 
 
 class Integral(Module):
@@ -43,7 +46,9 @@ class Integral(Module):
         cosmology = self.cosmology or Cosmology(**{name: point[name] for name in PLANCK18})
         gas = GasBias(point["k_f"], point["g"]) if "g" in point else None
         found = self.solve(point, ell, cosmology.solved(), gas)
-        return found if self.joint else found.without_late()
+        if not self.joint:
+            return found.without_late()
+        return replaced(found, late=point["late_scale"] * found.late)
 
 
 class IntegralModel(Model):
@@ -61,14 +66,14 @@ class IntegralModel(Model):
         conventions: Conventions | None = None,
     ) -> None:
         joint, tables = function.joint, function.cosmology is not None
-        shared = (_GAS if with_gas or joint else ()) + (() if tables else _COSMOLOGY)
+        shared = _GAS * (with_gas or joint) + (_LATE_SCALE,) * joint + _COSMOLOGY * (not tables)
         self.function, self.domain = function, Domain((*own.parameters, *shared), own.strip)
         self.name = f"{name}, through the integral"
         self.name += ", with its own late signal" * joint + ", in the user's cosmology" * tables
         self.ell_range, self.smooth = (float(ell_range[0]), float(ell_range[1])), True
         derived = [name for name in DERIVED if name not in own.names]
         self.returns = ("patchy", *(["late"] if joint else []), *derived, "history")
-        self.nuisances = (*own.held, *(("k_f", "g") if joint else ()))
+        self.nuisances = (*own.held, *(("k_f", "g", "late_scale") if joint else ()))
         self.error, self.conventions = error, conventions
         self.from_simulations = conventions is not None
 

@@ -7,10 +7,9 @@ It is interpolated on a grid of Chebyshev nodes. The coefficients are compressed
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.polynomial import chebyshev
+from numpy.polynomial import chebyshev, polynomial
 
 from .._core.design import probes
 from .._core.module import Module
@@ -42,9 +41,9 @@ class Polynomials(Module):
             rest = rest.reshape(len(rest) * axis.size, -1)
             squares, vectors = np.linalg.eigh(rest @ rest.T)
             kept = vectors[:, np.cumsum(squares) > (tolerance / 30) ** 2 * values.size]
-            rest, inverse = kept.T @ rest, np.linalg.inv(chebyshev.chebvander(axis, axis.size - 1))
+            rest, inverse = kept.T @ rest, np.linalg.inv(polynomial.polyvander(axis, axis.size - 1))
             cores.append(inverse @ kept.reshape(-1, axis.size, kept.shape[1]))
-            terms = chebyshev.chebvander(column, axis.size - 1)
+            terms = polynomial.polyvander(column, axis.size - 1)
             found = np.einsum("pr,pd,rds->ps", found, terms, cores[-1], optimize=True)
         if abs(found @ rest + mean - expected).max() > tolerance:
             return None
@@ -53,16 +52,6 @@ class Polynomials(Module):
     def __call__(self, cube: Any) -> Any:
         vector = jnp.ones(1)
         for x, core in zip(2 * cube - 1, self.cores, strict=True):
-            series = matmul(vector, core.reshape(len(core), -1)).reshape(core.shape[1:])
-            vector = _chebyshev_sum(x, series)
+            powers = jnp.stack([x**degree for degree in range(core.shape[1])])
+            vector = matmul((vector[:, None] * powers).ravel(), core.reshape(-1, core.shape[2]))
         return vector + self.mean
-
-
-@jax.jit
-def _chebyshev_sum(x: Any, series: Any) -> Any:
-    """By Clenshaw's recurrence, along the first axis."""
-    first, *rest = jnp.unstack(series)
-    last = before = 0.0
-    for coefficient in reversed(rest):
-        last, before = coefficient + 2 * x * last - before, last
-    return first + x * last - before

@@ -12,10 +12,12 @@ from .emulation.emulator import Emulator
 from .model import Model
 from .parametric import parametric_model
 from .stand_in import StandIn, source_model
+from .wide import WideModel
 
 MODELS: dict[str, Callable[[], Model]] = {
     "stand-in": lambda: Model.of(Emulator.load()),
     "21cmfast": lambda: Model.of(Emulator.load("21cmfast")),
+    "wide": WideModel,
     "parametric": parametric_model,
     "joint": partial(parametric_model, joint=True),
     "sources": source_model,

@@ -64,6 +64,8 @@ class Model(Module):
     correction: Correction | None = eqx.field(static=True, default=None)
     from_simulations: bool = eqx.field(static=True, default=False)
     """Whether its simulations' `conventions`, known or not, leave out part of the sky's signal."""
+    least_late: float = eqx.field(static=True, default=0.0)
+    """Where the default prior on a_hksz starts, in µK²."""
 
     def __init__(
         self,
@@ -226,6 +228,10 @@ class Model(Module):
         bound = FunctionAt(self.function, tuple(ell.tolist()), constants, self.domain.names)
         return Corrected(bound, self.correction)
 
+    def is_cheap(self, fixed: Mapping[str, Any]) -> bool:
+        """Whether, with these held, sampling it takes microseconds a point."""
+        return False
+
     def for_sampling(self, ell: Any, fixed: Mapping[str, Any]) -> Any:
         """Like `at`, but it may take some time to be quicker over many calls."""
         return self.at(ell, fixed)
@@ -278,6 +284,9 @@ class EmulatorModel(Model):
 
     def covers(self, ell: Any) -> Rule:
         return within("ell", ell, *self.ell_range, "the emulator's range")
+
+    def is_cheap(self, fixed: Mapping[str, Any]) -> bool:
+        return True
 
     def at(self, ell: Any, fixed: Mapping[str, Any]) -> Any:
         return Corrected(self.function.at(ell), self.correction)

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.checks import fresh, is_traced
+from .._core.checks import fresh, is_traced, replaced
 from .._core.domain import Domain, Parameter, Strip
+from .._core.io.files import bundled_table
 from .._core.module import Module
 from ..errors import InputError
 from ..physics.cosmology.tabulated import TabulatedCosmology
@@ -18,17 +19,26 @@ from ..physics.electrons import GorceElectrons
 from ..physics.histories import PowerLawHistory
 from ..physics.ksz import ELL_MAX, ELL_MIN, ksz_spectrum
 from ..physics.optical_depth import optical_depth
+from ..simulations.model_error import ModelError
 from .integrals import Integral, IntegralModel
 from .interpolation import Polynomials
 from .model import Model
 from .prediction import Prediction
 
 _NAME = "the parametric model of Gorce et al. 2020"
+BUBBLES = "log10_bubble_power"
 _LEAD = "z_mid - z_end"
 # The nodes along each axis that a part depends on.
-_PATCHY_NODES = {"k_f": 6, "g": 6, "z_end": 7, _LEAD: 10, "log10_alpha0": 7, "kappa": 12}
+PATCHY_NODES = {
+    "k_f": 6,
+    "g": 6,
+    "z_end": 7,
+    _LEAD: 10,
+    "log10_alpha0": 7,
+    BUBBLES: 12,
+    "kappa": 12,
+}
 _LATE_NODES = {"z_end": 7, "k_f": 10, "g": 10}
-_TOLERANCE = 3e-4  # in ln D_ell and ln tau, at the worst of the points checked
 _BATCH, _MOST_MULTIPOLES = 128, 128
 Range = tuple[float, float]
 
@@ -67,7 +77,7 @@ def parametric_model(
     if ends.lower < 2:
         raise InputError(f"z_end must stay above 2, not reach {ends.lower:g}")
     domain = Domain(own, Strip("z_mid", "z_end", -1.0, *lead))
-    return ParametricModel(Parametric(cosmology, joint), domain)
+    return ParametricModel(Parametric(cosmology, joint), domain, _NAME, "parametric")
 
 
 class Parametric(Integral):
@@ -76,7 +86,11 @@ class Parametric(Integral):
 
     def solve(self, point: Mapping[str, Any], ell: Any, cosmology: Any, gas: Any) -> Prediction:
         history = PowerLawHistory(point["z_mid"], point["z_end"])
-        electrons = GorceElectrons(point["log10_alpha0"], point["kappa"], gas=gas)
+        if BUBBLES in point:
+            log10_alpha0 = point[BUBBLES] - 3 * jnp.log10(point["kappa"])
+        else:
+            log10_alpha0 = point["log10_alpha0"]
+        electrons = GorceElectrons(log10_alpha0, point["kappa"], gas=gas)
         spectrum = ksz_spectrum(ell, history, electrons, cosmology=cosmology)
         tau = optical_depth(history, cosmology=cosmology)
         return _predicted(spectrum.patchy, spectrum.late, tau, history)
@@ -88,24 +102,43 @@ def _predicted(patchy: Any, late: Any, tau: Any, history: PowerLawHistory) -> Pr
 
 
 class ParametricModel(IntegralModel):
-    def __init__(self, function: Parametric, own: Domain) -> None:
-        super().__init__(function, _NAME, own, (ELL_MIN, ELL_MAX), with_gas=True)
+    tolerance: ClassVar[float] = 3e-4
+    """Of the polynomials, in ln D_ell and ln tau, at the worst of the points checked."""
+
+    def __init__(self, function: Parametric, own: Domain, name: str, error: str) -> None:
+        """`error` names the bundled one, which was measured against simulations."""
+        table = bundled_table("parametric_errors")
+        measured = replaced(ModelError.from_arrays(table, error), ell=tuple(table["ell"].tolist()))
+        super().__init__(function, name, own, (ELL_MIN, ELL_MAX), with_gas=True, error=measured)
 
     __hash__ = Model.__hash__
+
+    def is_cheap(self, fixed: Mapping[str, Any]) -> bool:
+        return self.needs_template and {*self.domain.held} <= {*fixed}
 
     def for_sampling(self, ell: Any, fixed: Mapping[str, Any]) -> Any:
         """With the cosmology held, polynomials follow the integral at less cost."""
         exact = self.at(ell, fixed)
         held = dict(exact.predict.constants)
         free = tuple(name for name in self.domain.held if name not in held)
-        if (
-            {*free} - {"k_f", "g"}
-            or len(ell) > _MOST_MULTIPOLES
-            or is_traced(*jax.tree.leaves(self))
-        ):
+        if {*free} - {"k_f", "g", "late_scale"} or is_traced(*jax.tree.leaves(self)):
             return exact
+        gas = tuple(name for name in free if name != "late_scale")
+        return fresh(self.polynomials(tuple(ell.tolist()), gas)) or exact
+
+    def polynomials(self, ell: tuple[float, ...], gas: tuple[str, ...]) -> "Interpolated | None":
+        """`gas` names those of its parameters that are not held."""
+        if len(ell) > _MOST_MULTIPOLES:
+            return None
         build = _interpolated if self.function.cosmology is None else _interpolated.__wrapped__
-        return fresh(build(self, tuple(ell.tolist()), free)) or exact
+        return build(self, ell, gas)
+
+    def axes(self, gas: tuple[str, ...]) -> dict[str, Parameter]:
+        """The ranges that the polynomials span."""
+        held, strip = {*self.domain.held} - {*gas}, self.domain.strip
+        assert strip is not None
+        ranges = {p.name: p for p in self.domain.parameters if p.name not in held}
+        return ranges | {_LEAD: Parameter(_LEAD, strip.lower, strip.upper, log=True)}
 
 
 class Series(Module):
@@ -125,7 +158,7 @@ class Interpolated(Module):
 
     def __call__(self, values: Mapping[str, Any]) -> Prediction:
         found, history = self.patchy(values), PowerLawHistory(values["z_mid"], values["z_end"])
-        late = self.late(values) if self.late else jnp.zeros_like(found[:-1])
+        late = values["late_scale"] * self.late(values) if self.late else jnp.zeros_like(found[:-1])
         return _predicted(found[:-1], late, found[-1], history)
 
 
@@ -133,12 +166,8 @@ class Interpolated(Module):
 def _interpolated(
     model: ParametricModel, ell: tuple[float, ...], gas: tuple[str, ...]
 ) -> Interpolated | None:
-    """`gas` names those of its parameters that are not held."""
-    domain, strip, parts = model.domain, model.domain.strip, []
-    assert strip is not None
-    held = {name: value for name, value in domain.held.items() if name not in gas}
-    ranges = {p.name: p for p in domain.parameters if p.name not in held}
-    ranges[_LEAD] = Parameter(_LEAD, strip.lower, strip.upper, log=True)
+    held = {name: value for name, value in model.domain.held.items() if name not in gas}
+    ranges, parts = model.axes(gas), []
     exact = model.at(np.array(ell), held)
 
     def logarithms(axes: Domain, late: bool, cube: np.ndarray) -> np.ndarray:
@@ -148,10 +177,10 @@ def _interpolated(
             rows = [_rows(exact, others | axes.from_cube(batch), late) for batch in batches]
             return np.log(np.concatenate(rows, dtype=float)[: len(cube)])
 
-    for nodes in [_PATCHY_NODES] if model.needs_template else [_PATCHY_NODES, _LATE_NODES]:
+    for nodes in [PATCHY_NODES] if model.needs_template else [PATCHY_NODES, _LATE_NODES]:
         axes = Domain(tuple(ranges[name] for name in nodes if name in ranges))
         function = partial(logarithms, axes, nodes is _LATE_NODES)
-        polynomials = Polynomials.through(function, [nodes[n] for n in axes.names], _TOLERANCE)
+        polynomials = Polynomials.through(function, [nodes[n] for n in axes.names], model.tolerance)
         if polynomials is None:
             return None
         parts.append(Series(polynomials, axes))

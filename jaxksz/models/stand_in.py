@@ -36,6 +36,8 @@ NAME = "jaxksz stand-in model (calibrated on 21 LoReLi II spectra; not LoReLi II
 ELL = np.geomspace(500, 14500, 24)  # the range of the real spectra
 MAX_RUNS = 200_000
 _BATCH = 64
+# rms in D_ell from ell = 1500 to 9500, on six real runs that are not public and played no part.
+_FRESH_RUN_ERROR = 0.056
 _K = np.geomspace(loreli.FIRST_BIN, 2.18, 10)  # the range of the real bins
 
 
@@ -161,7 +163,19 @@ def source_model(*, joint: bool = False, cosmology: TabulatedCosmology | None = 
 
 
 def real_run_error() -> ModelError:
-    return ModelError.from_arrays(files.bundled_table("calibration"), "real_run_error")
+    return widened(ModelError.from_arrays(files.bundled_table("calibration"), "real_run_error"))
+
+
+def widened(left_out: ModelError) -> ModelError:
+    """The leave-one-out error, grown to what fresh runs show.
+
+    Refitting the 28 constants without a run does not undo having chosen the model's form with that
+    run in view. In D_ell the excess is mostly one of amplitude.
+    """
+    fitted = (ELL >= 1500) & (ELL <= 9500)
+    variance = left_out.patchy.diagonal()[fitted].mean()
+    growth = max(_FRESH_RUN_ERROR**2 / variance, 1)
+    return ModelError(left_out.patchy + (growth - 1) * variance, growth * left_out.derived)
 
 
 def _rules(values: dict[str, Any], ell: Any) -> list:

@@ -12,12 +12,14 @@ from .._core.arrays import POWER, as_dict, as_floats, on_host, parameter
 from .._core.checks import enforce, finite, is_traced, positive, replaced, require_type
 from .._core.io import writing
 from .._core.io.files import PathLike, naming
-from .._core.io.tables import FORMAT_VERSION, STAMP
+from .._core.io.tables import FORMAT_VERSION, MOCK_TAG, STAMP
 from .._core.io.text import Block, Printed
 from .._core.module import Module
 from .._core.numerics import namespace
 from ..errors import InputError
-from .band_tables import MAX_BANDS, read_table
+from .late import Template
+from .provenance import MadeBy, remembered
+from .readers.band_tables import MAX_BANDS, read_table
 from .setups import Setup
 from .windows import Windows
 
@@ -46,8 +48,9 @@ class Bandpowers(Printed, Module):
     """D_ell in µK² at the multipoles `ell`, with either `sigma` or a full `covariance`.
 
     A mock also records its `survey`'s name, and the `truth`, `setup` and `template` that `fit`
-    then uses by default. `origin` says where the numbers came from. With `windows`, a model is
-    averaged over each band; without, it is taken at `ell`.
+    then uses by default, and the model that it was `made_by`. All other band powers are fitted as
+    the real sky. `origin` says where the numbers came from. With `windows`, a model is averaged
+    over each band; without, it is taken at `ell`.
 
     For `fit_many`, `d_ell` can be a stack, of shape (fit, band). Its errors and its true values are
     then either shared, or have that first axis too. Indexing a stack takes members of it.
@@ -60,7 +63,8 @@ class Bandpowers(Printed, Module):
     origin: str = eqx.field(static=True)
     survey: str | None = eqx.field(static=True)
     setup: Setup | None = eqx.field(static=True)
-    template: str | None = eqx.field(static=True)
+    template: Template | None = eqx.field(static=True)
+    made_by: MadeBy | None = eqx.field(static=True)
     windows: Windows | None = eqx.field(static=True)
 
     def __init__(
@@ -75,7 +79,8 @@ class Bandpowers(Printed, Module):
         origin: str = "band powers given by the user",
         survey: str | None = None,
         setup: Setup | None = None,
-        template: str | None = None,
+        template: Template | None = None,
+        made_by: MadeBy | None = None,
     ) -> None:
         self.multipoles = Multipoles(on_host(as_floats(ell, name="ell")))
         self.d_ell = on_host(as_floats(d_ell, POWER, "d_ell"))
@@ -108,7 +113,7 @@ class Bandpowers(Printed, Module):
         require_type("windows", windows, Windows | None, "Windows")
         if windows is not None and not is_traced(self.ell):
             windows.check_centres(self.ell)
-        self.windows = windows
+        self.windows, self.made_by = windows, made_by
 
     @property
     def ell(self) -> Any:
@@ -183,6 +188,11 @@ class Bandpowers(Printed, Module):
                     raise InputError(f"the members of a stack must have the same {name}")
             if member.truth.keys() != first.truth.keys():
                 raise InputError("the members of a stack must have true values of the same names")
+        made_by, *others = dict.fromkeys(member.made_by for member in members)
+        if others and None in (made_by, *others):
+            raise InputError("a stack cannot mix mocks with real data")
+        if others:
+            made_by = MadeBy("several models", identity="unknown")
         counts = [member.d_ell.size // ell.size for member in members]
 
         def joined(parts: Iterable[Any], *shape: int) -> np.ndarray:
@@ -193,17 +203,18 @@ class Bandpowers(Printed, Module):
         if np.ndim(covariance) > 2 or any(np.any(m.covariance != covariance) for m in members):
             _require_room(sum(counts) * ell.size**2)
             covariance = joined((member.covariance for member in members), ell.size, ell.size)
-        origin, *others = dict.fromkeys(member.origin for member in members)
+        origin, *more = dict.fromkeys(member.origin for member in members)
         return cls(
             ell,
             joined((member.d_ell for member in members), ell.size),
             covariance=covariance,
             truth={name: joined(m.truth[name] for m in members) for name in first.truth},
-            origin=origin + f"; and {len(others)} more" * bool(others),
+            origin=origin + f"; and {len(more)} more" * bool(more),
             survey=first.survey if all(m.survey == first.survey for m in members) else None,
             setup=first.setup,
             template=first.template,
             windows=first.windows,
+            made_by=made_by,
         )
 
     def _blocks(self) -> list[Block]:
@@ -240,7 +251,13 @@ class Bandpowers(Printed, Module):
             setup=self.setup,
             template=self.template,
             windows=self.windows,
+            made_by=self.made_by,
         )
+
+    @property
+    def tag(self) -> str:
+        """What files keep of a mock's model. It is empty for real data."""
+        return self.made_by.tag(self.d_ell, self.truth, self.template) if self.made_by else ""
 
     @classmethod
     def read(
@@ -253,7 +270,7 @@ class Bandpowers(Printed, Module):
                 optional, and must agree with its diagonal.
             windows: a file for `Windows.read`. It replaces the top hats of any edges in the table.
         """
-        bands, matrix = read_table(path, covariance)
+        bands, matrix, table = read_table(path, covariance)
         averaged = (
             bands.windows if windows is None else Windows.read(windows).ordered_like(bands.ell)
         )
@@ -265,6 +282,7 @@ class Bandpowers(Printed, Module):
                 covariance=matrix,
                 windows=averaged,
                 origin=f"the file {path}",
+                **remembered(table.tag, table.stamp.rstrip("'\",;\t "), bands.d_ell),
             )
 
     def write(
@@ -278,7 +296,8 @@ class Bandpowers(Printed, Module):
         if (windows is None) != (self.windows is None):
             raise InputError("name a windows file if, and only if, these bands have windows")
         stamp = f"{STAMP} {FORMAT_VERSION}, from {self.origin!a}"
-        parts: list[Any] = [(path, [self.ell, self.d_ell, self.sigma], f"{stamp}\nell,D_ell,sigma")]
+        header = [stamp, *([f"{MOCK_TAG} {self.tag}"] if self.made_by else []), "ell,D_ell,sigma"]
+        parts: list[Any] = [(path, [self.ell, self.d_ell, self.sigma], "\n".join(header))]
         if covariance is not None:
             parts.append((covariance, self.covariance, stamp))
         if self.windows is not None and windows is not None:

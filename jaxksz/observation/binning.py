@@ -7,13 +7,13 @@ import equinox as eqx
 import numpy as np
 
 from .._core.arrays import as_floats, on_host
-from .._core.checks import choose, fresh, is_traced, require_type
+from .._core.checks import fresh, is_traced, require_type
 from .._core.module import Module
 from .._core.multipoles import interpolation
 from .._core.numerics import matmul, namespace
 from ..errors import InputError
 from ..models.model import PIVOT, Model
-from .curves import TEMPLATES
+from .late import Template, as_template
 from .setups import Setup, bands_within
 from .surveys import Survey
 from .windows import Windows
@@ -21,10 +21,12 @@ from .windows import Windows
 _SPACING = 0.08  # in ln ell; a spline then follows the integral to 1e-4
 
 
-def shared_range(model: Model, template: str, survey: Survey | None = None) -> tuple[float, float]:
+def shared_range(
+    model: Model, template: Template, survey: Survey | None = None
+) -> tuple[float, float]:
     ranges = [model.ell_range, *([survey.ell_range] if survey else [])]
     if model.needs_template:
-        ranges.append(choose("template", template, TEMPLATES).ell_range)
+        ranges.append(as_template(template).ell_range)
     return max(ends[0] for ends in ranges), min(ends[1] for ends in ranges)
 
 
@@ -42,7 +44,7 @@ class Binning(Module):
 
     @classmethod
     def of(
-        cls, model: Model, template: str, ell: Any, windows: Any, survey: Survey | None = None
+        cls, model: Model, template: Template, ell: Any, windows: Any, survey: Survey | None = None
     ) -> "Binning":
         """Without `ell` or `windows`, those of the paper's bands that everything covers."""
         low, high = shared_range(model, template, survey)

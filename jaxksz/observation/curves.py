@@ -1,19 +1,15 @@
-"""Tabulated functions of ell: foregrounds, the primary CMB, late-time templates and sigma_emu."""
+"""Tabulated functions of ell: foregrounds, the primary CMB and sigma_emu."""
 
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
 
 from .._core.arrays import as_floats, on_host
-from .._core.checks import choose, enforce, poison, within
+from .._core.checks import enforce, poison, within
 from .._core.io.files import bundled_figures, bundled_table
 from .._core.numerics import namespace
-
-# Shaw et al. 2012, at ell = 1000, 2000 ... 10000.
-_SHAW = (0.691, 0.921, 1.001, 1.038, 1.064, 1.080, 1.099, 1.116, 1.135, 1.155)
 
 
 class Curve:
@@ -46,15 +42,6 @@ def _columns(table: Any, name: str = "d_ell") -> tuple[Any, Any]:
     return table["ell"], table[name]
 
 
-def _smooth_shaw() -> tuple[Any, Any]:
-    ell = np.geomspace(1000, 10000, 200)
-    return ell, PchipInterpolator(np.log(np.arange(1000, 10001, 1000)), _SHAW)(np.log(ell))
-
-
-def _at_pivot(ell: Any, d_ell: Any) -> tuple[Any, Any]:
-    return ell, d_ell / np.exp(np.interp(np.log(3000), np.log(ell), np.log(d_ell)))
-
-
 paper_residual = Curve(
     "the foreground residual", lambda: _columns(bundled_figures("foreground_residual"))
 )
@@ -62,22 +49,8 @@ lensed_cmb = Curve("the primary CMB's table", lambda: _columns(bundled_table("le
 published_emulator_error = Curve(
     "the paper's sigma_emu", lambda: _columns(bundled_figures("paper_emulator_error"), "sigma_emu")
 )
-TEMPLATES = {
-    "gorce": Curve(
-        "the Gorce template", lambda: _at_pivot(*_columns(bundled_table("late_template")))
-    ),
-    "shaw": Curve("the Shaw template", lambda: _at_pivot(*_smooth_shaw())),
-}
 
 
 def foreground_residual(ell: Any) -> Any:
     """N_ell^fg of the paper's Eq. 9, as D_ell in µK², from ell = 250 to 15,000."""
     return paper_residual(ell)
-
-
-def late_template(ell: Any, template: str = "gorce") -> Any:
-    """The late-time D_ell, scaled to 1 at ell = 3000.
-
-    "gorce" is this library's own late-time spectrum, and "shaw" is that of Shaw et al. 2012.
-    """
-    return choose("template", template, TEMPLATES)(ell)

@@ -20,13 +20,12 @@ from ..simulations.catalogue import Catalogue, spectra_at
 from ..simulations.model_error import DERIVED
 from .bandpowers import Bandpowers
 from .binning import Binning
-from .curves import late_template
+from .late import A_HKSZ, Template, late_template
+from .provenance import MadeBy
 from .setups import BAND_CENTRES, Setup, as_setup, bands_within
 from .surveys import Survey
 from .terms import SpectralTerm, as_terms
 from .windows import Windows
-
-A_HKSZ = 2.9  # µK² at ell = 3000
 
 
 def mock(
@@ -40,7 +39,7 @@ def mock(
     delta_ell: Any = None,
     windows: Windows | None = None,
     a_hksz: Any = None,
-    template: str = "gorce",
+    template: Template = "gorce",
     terms: SpectralTerm | Iterable[SpectralTerm] = (),
     key: jax.Array | None = None,
 ) -> Bandpowers:
@@ -51,6 +50,7 @@ def mock(
     With a `key` the band powers get a draw of the noise; without one they are exact. Arrays of
     parameters give a stack, for `fit_many`. `parameters` also has those of any `terms`.
     """
+    given = model if emulator is None else emulator
     model, survey, terms = as_model(model, emulator), Survey.named(survey), as_terms(terms)
     binning, truth = Binning.of(model, template, ell, windows, survey), {"a_bias": 1.0}
     if isinstance(parameters, Mapping):
@@ -70,7 +70,7 @@ def mock(
     spectrum = on_host(found.patchy) + on_host(found.late)
     for term in terms:
         spectrum = spectrum + truth[term.name][..., None] * term(binning.nodes, truth)
-    origin = mock_origin(model)
+    origin = mock_origin(model), MadeBy.of(model, given)
     return _observe(binning, spectrum, truth, origin, survey, setup, delta_ell, template, key)
 
 
@@ -87,7 +87,7 @@ def catalogue_mocks(
     ell: Any = None,
     delta_ell: Any = None,
     a_hksz: Any = A_HKSZ,
-    template: str = "gorce",
+    template: Template = "gorce",
     key: jax.Array | None = None,
 ) -> Bandpowers:
     """Like `mock`, on the spectra of these rows of a catalogue, such as `Training.held_out`."""
@@ -99,7 +99,7 @@ def catalogue_mocks(
     patchy = spectra_at(ell, catalogue.ell, ln_patchy)
     truth = {name: values[rows] for name, values in catalogue.varied.items()}
     truth |= {"a_hksz": a_hksz, **dict(zip(DERIVED, derived.T, strict=True))}
-    origin = f"a mock on a run of: {catalogue.name}"
+    origin = f"a mock on a run of: {catalogue.name}", MadeBy(catalogue.name)
     return _observe(Binning.at(ell), patchy, truth, origin, survey, setup, delta_ell, template, key)
 
 
@@ -109,7 +109,7 @@ def loreli_mock(
     survey: str | Survey = "stage4",
     setup: str | Setup = "realistic",
     a_hksz: Any = A_HKSZ,
-    template: str = "gorce",
+    template: Template = "gorce",
     key: jax.Array | None = None,
 ) -> Bandpowers:
     """Like `mock`, on the real spectrum of a LoReLi II run with its damping corrected."""
@@ -117,7 +117,8 @@ def loreli_mock(
     truth = loreli.run_parameters(run) | {"a_hksz": a_hksz}
     if run == loreli.FIDUCIAL_RUN:
         truth["tau"] = loreli.FIDUCIAL_TAU
-    origin = f"a mock on the real spectrum of LoReLi II run {run}, damping corrected"
+    about = f"a mock on the real spectrum of LoReLi II run {run}, damping corrected"
+    origin = about, MadeBy.from_origin(about)
     patchy = patchy[np.isin(ell, BAND_CENTRES)]
     binning = Binning.at(BAND_CENTRES)
     return _observe(binning, patchy, truth, origin, survey, setup, None, template, key)
@@ -127,11 +128,11 @@ def _observe(
     binning: Binning,
     spectrum: Any,
     truth: dict[str, Any],
-    origin: str,
+    origin: tuple[str, MadeBy | None],
     survey: str | Survey,
     setup: str | Setup,
     delta_ell: Any,
-    template: str,
+    template: Template,
     key: jax.Array | None,
 ) -> Bandpowers:
     survey, setup = Survey.named(survey), as_setup(setup)
@@ -151,7 +152,8 @@ def _observe(
         **errors,
         windows=binning.windows,
         truth=truth,
-        origin=origin,
+        origin=origin[0],
+        made_by=origin[1],
         survey=survey.name,
         setup=setup,
         template=template,

@@ -28,6 +28,8 @@ class Setup:
         published_error: the paper's diagonal sigma_emu and its a_bias, in place of the emulator's
             own measured covariance.
         paper_statistics: summarise with prior flattening, CI68+ and b*.
+        late_shape_error: how uncertain the late signal's shape is. At 1 its prior holds the
+            published shapes, and at 0 the shape is taken as exact.
     """
 
     name: str
@@ -35,12 +37,18 @@ class Setup:
     primary_cmb: bool
     published_error: bool
     paper_statistics: bool
+    late_shape_error: float = 0.0
 
 
 SETUPS = {
     "paper": Setup("paper", 0.5, primary_cmb=False, published_error=True, paper_statistics=True),
     "realistic": Setup(
-        "realistic", 1.0, primary_cmb=True, published_error=False, paper_statistics=False
+        "realistic",
+        1.0,
+        primary_cmb=True,
+        published_error=False,
+        paper_statistics=False,
+        late_shape_error=1.0,
     ),
 }
 

@@ -15,7 +15,7 @@ from .._core.numerics import namespace
 from ..errors import InputError
 from ..survey_names import ILC_SURVEYS
 from .curves import lensed_cmb, paper_residual
-from .noise_curves import NoiseCurve, read_noise
+from .readers.noise_curves import NoiseCurve, read_noise
 from .setups import Setup, as_setup
 
 _ARCMINUTE = np.pi / 10800

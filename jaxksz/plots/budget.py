@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from .._core.arrays import as_floats
 from .._core.io.text import printable
 from ..models.emulation.emulator import Emulator
-from ..observation.curves import late_template, published_emulator_error
+from ..observation.curves import published_emulator_error
+from ..observation.late import Template, late_template
 from ..observation.mocks import A_HKSZ
 from ..observation.setups import Setup, as_setup, bands_within
 from ..observation.surveys import SURVEYS, Survey
@@ -25,7 +26,7 @@ def error_budget(
     emulator: Emulator | None = None,
     ell: Any = None,
     a_hksz: float = A_HKSZ,
-    template: str = "gorce",
+    template: Template = "gorce",
 ) -> Figure:
     """The emulated signal beside each term of the error on a band, with a panel for each survey."""
     emulator, setup = emulator or Emulator.load(), as_setup(setup)

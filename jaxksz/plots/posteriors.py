@@ -29,6 +29,7 @@ def corner(*posteriors: Posterior, parameters: Sequence[str] | None = None) -> F
     for name in names:
         choose("parameter", name, shared)
     edges = {name: _edges(name, posteriors) for name in names}
+    influences = [posterior.prior_influence for posterior in posteriors]
     size = max(6.5, 1.7 * len(names))
     figure, axes = plt.subplots(
         len(names),
@@ -54,6 +55,11 @@ def corner(*posteriors: Posterior, parameters: Sequence[str] | None = None) -> F
         axis.locator_params(nbins=3)
         axis.tick_params(labelleft=column == 0 and row > 0, left=row != column)
         axis.set_ylim((0, 1.1) if row == column else bins[1][[0, -1]])
+        if row == column:
+            marks = [own[shown[0]].headline if shown[0] in own else "" for own in influences]
+            if any(marks):
+                lines = marks[:1] if len({*marks}) == 1 else [mark or "measured" for mark in marks]
+                axis.set_title("\n".join(lines), fontsize=8, color=COLOURS[2])
         if row == len(names) - 1:
             axis.set_xlabel(label(shown[0]))
         if column == 0 and row > 0:
@@ -66,7 +72,12 @@ def corner(*posteriors: Posterior, parameters: Sequence[str] | None = None) -> F
     legend = figure.legend(handles=[*handles, Patch(color="0.8", label="prior")], frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    credit(figure, *(f"Model: {p.catalogue}" for p in posteriors), f"Data: {first.data.origin}")
+    credit(
+        figure,
+        *(f"Model: {p.catalogue}" for p in posteriors),
+        f"Data: {first.data.origin}",
+        *first.assumptions,
+    )
     return figure
 
 

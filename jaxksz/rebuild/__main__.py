@@ -18,6 +18,8 @@ STEPS = {
     "calibration": "calibration",
     "emulator": "models",
     "suite": "models",
+    "errors": "errors",
+    "wide_polynomials": "models",
 }
 # These need a folder from outside the package, so `all` skips them unless it is given.
 SOURCES = {"figures": "figures_from", "suite": "cubes_in"}

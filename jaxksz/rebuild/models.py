@@ -9,7 +9,9 @@ import numpy as np
 
 from .._core.io import files
 from ..models.emulation.training import Recipe, train
+from ..models.parametric import ParametricModel
 from ..models.stand_in import StandIn
+from ..models.wide import WideModel
 from ..physics.electrons import GorceElectrons
 from ..physics.histories import PowerLawHistory
 from ..physics.ksz import ELL_MAX, ELL_MIN, ksz_spectrum
@@ -25,6 +27,16 @@ def late_template(folder: Path) -> None:
         late = ksz_spectrum(ell, PowerLawHistory(7.0, 5.5), GorceElectrons(3.7, 0.1)).late
     metadata = {"source": "ksz_spectrum, for reionisation that ends at z = 5.5"}
     files.write(folder / "late_template.h5", "table", {"ell": ell, "d_ell": late}, metadata)
+
+
+def wide_polynomials(folder: Path) -> None:
+    ell = np.geomspace(ELL_MIN, ELL_MAX, 57).round()
+    with jax.enable_x64():
+        found: Any = ParametricModel.polynomials(WideModel(), tuple(ell.tolist()), ())
+    polynomials = found.patchy.polynomials
+    arrays = {f"core_{axis}": core for axis, core in enumerate(polynomials.cores)}
+    arrays |= {"ell": ell, "mean": polynomials.mean}
+    files.write(folder / "wide_polynomials.h5", "table", arrays, {})
 
 
 def emulator(folder: Path) -> None:

@@ -15,6 +15,8 @@ _TAU_BY_MASS = 1.042
 _TAIL = 0.32  # ln D_ell gains this times the root of the neutral fraction at the cut
 # Other codes tie ionisation to density in other ways, so each correction is only a rough one.
 _DOUBT = 0.5
+# The formula is this far below the momentum measured in a 21cmFAST box of 768 Mpc.
+FORMULA_ERROR = 0.06
 _TILT = 0.3  # of the error at ell = 3000, for each e-fold of ell
 
 
@@ -65,9 +67,9 @@ class Correction:
         return dataclasses.replace(self, patchy=1.0, tau=1.0)
 
     def covariance(self, ell: Any) -> Any:
-        """Fractional: an amplitude and a tilt."""
+        """Fractional: an amplitude and a tilt, and the error of the formula itself."""
         tilt = _TILT * namespace(ell).log(ell / 3000)
-        return self.patchy_error**2 * (1 + tilt[:, None] * tilt)
+        return self.patchy_error**2 * (1 + tilt[:, None] * tilt) + FORMULA_ERROR**2
 
     def __str__(self) -> str:
         return (

@@ -51,7 +51,7 @@ class Method:
 
 def measure_all(
     sources: list[Source], method: Method, folder: Path | None, client: Any
-) -> Generator[tuple[int, Outcome], None, None]:
+) -> Generator[tuple[int, Outcome]]:
     """Each source's place and outcome, in any order. `folder` keeps them for the next job."""
     records: dict[int, Path | None] = {}
     recipe = repr((version("jaxksz"), FORMAT_VERSIONS["measurement"], method))
@@ -112,7 +112,7 @@ def _on_cluster(
             submit(1)
             try:
                 outcome = future.result()
-            except (KilledWorker, MemoryError):
+            except KilledWorker, MemoryError:
                 outcome = InputError(f"{source.id}: its worker died, or ran out of memory")
             yield index, outcome
     finally:

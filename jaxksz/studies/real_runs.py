@@ -17,6 +17,7 @@ import numpy as np
 import jaxksz as jk
 
 from .._core.io import files
+from ..models.stand_in import widened
 from ..observation.mocks import A_HKSZ
 from ..observation.setups import SETUPS
 from ..observation.surveys import SURVEYS
@@ -52,7 +53,7 @@ def run(
                 np.concatenate([real.sigma, control.sigma]),
                 truth=fixed,
             )
-            fits = jk.fit_many(both, key=own_key, emulator=emulator, setup=setup)
+            fits = jk.fit_many(both, key=own_key, emulator=emulator, setup=setup, sky=False)
             warnings += [f"run {number}: {text}" for text in fits.diagnostics.warnings_for_stack()]
             found[f"{setup}, {survey}"].append(_inside(fits).reshape(-1, len(PARAMETERS), 2, draws))
 
@@ -75,7 +76,7 @@ def emulator_without(number: int, key: jax.Array) -> jk.Emulator:
     constants = dict(zip(metadata["constants"], table["constants_without_run"][row], strict=True))
     error = jk.ModelError(*(table[f"error_without_run_{p}"][row] for p in ("patchy", "derived")))
     catalogue = jk.StandIn.from_constants(constants).catalogue(_TRAINING_RUNS, key=key)
-    catalogue = dataclasses.replace(catalogue, name=NAME, real_run_error=error)
+    catalogue = dataclasses.replace(catalogue, name=NAME, real_run_error=widened(error))
     return jk.train(catalogue, key=key, recipe=jk.Recipe(epochs=100)).emulator
 
 

@@ -20,9 +20,11 @@ from .writing import first_bytes
 
 FORMAT_VERSION = 1
 STAMP = "# jaxksz band powers, format version"
+MOCK_TAG = "# jaxksz mock"
 NUMBER = re.compile(r"[+-]?((\d+([.,]\d*)?|[.,]\d+)([ed][+-]?\d+)?|nan|inf(inity)?)", re.I)
 ELL = r"(eff|mean)?(multipoles?(moment)?(ell|l)?|ells?|els?|l[sb]?)(eff\w*|cent\w*|mid|mean|bin)?"
 _MAX_TITLE_LINES = 1000
+_TAG = re.compile(rf'"?{MOCK_TAG} ([^\s,;|"]+)', re.I)
 _SPOILT_NUMBER = re.compile(
     r"[-+.]*\d.*|[-?]+|#?n/?a|null|none|#[a-z/0]+[!?]|" + NUMBER.pattern, re.I
 )
@@ -43,13 +45,17 @@ class Table:
     Attributes:
         header: each column's name and any unit, in lower case. None if there is no header.
         notes: the titles and comments, in lower case.
+        stamp, tag: the lines in which our own files name their origin and a mock's model, or "".
     """
 
     def __init__(self, path: PathLike, *, max_rows: int, max_mib: int) -> None:
         self.path, lines = path, read_lines(path, max_mib)
-        self.is_ours = lines[0].text.startswith(STAMP)
-        if self.is_ours and not re.match(rf"{STAMP} {FORMAT_VERSION}\b", lines.pop(0).text):
+        self.stamp = lines.pop(0).text if lines[0].text.startswith(STAMP) else ""
+        if self.stamp and not re.match(rf"{STAMP} {FORMAT_VERSION}\b", self.stamp):
             raise InputError(f"{path}: its format version is newer than this jaxksz reads")
+        tags = {line: _TAG.match(line.text) for line in lines[:_MAX_TITLE_LINES]}
+        self.tag = next((found[1] for found in tags.values() if found), "")
+        lines = [line for line in lines if not tags.get(line)]
         texts = ["", *(line.text for line in lines[:_MAX_TITLE_LINES])]
         start = next((i for i, text in enumerate(texts[1:]) if _is_row(text, texts[i])), None)
         if start is None:

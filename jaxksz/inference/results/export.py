@@ -5,14 +5,19 @@ from collections import OrderedDict
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtrc
 
 from ..._core.io import files
 from ...observation.bandpowers import Bandpowers
+from ...observation.provenance import remembered
 from ...observation.setups import Setup
 from ...observation.windows import Windows
 from ...samplers.diagnostics import Diagnostics
 
-_PLAIN_FIELDS = ("fixed", "bounds", "template", "catalogue", "chi_squared", "figures", "amplitudes")
+_PLAIN_FIELDS = (
+    *("fixed", "bounds", "template", "catalogue", "chi_squared", "p_value", "figures"),
+    *("amplitudes", "assumptions"),
+)
 
 
 def to_arviz(posterior: Any) -> Any:
@@ -25,11 +30,7 @@ def to_arviz(posterior: Any) -> Any:
         "observed_data": {"band_powers": posterior.data.d_ell},
     }
     axes: dict[str, Any] = {"coords": {"ell": posterior.data.ell}, "dims": {"band_powers": ["ell"]}}
-    # ArviZ 1 takes the groups as one mapping; ArviZ 0, which Python 3.11 gets, as keywords.
-    if arviz.__version__.startswith("0."):
-        converted = arviz.from_dict(**groups, **axes)
-    else:
-        converted = arviz.from_dict(groups, **axes)
+    converted = arviz.from_dict(groups, **axes)
     about = {
         "catalogue": posterior.catalogue,
         "data": posterior.data.origin,
@@ -37,6 +38,7 @@ def to_arviz(posterior: Any) -> Any:
     }
     for part in (converted, converted.posterior):
         part.attrs.update(about, warnings="; ".join(posterior.warnings))
+        part.attrs["prior_dominated"] = ", ".join(posterior.prior_dominated)
     return converted
 
 
@@ -58,11 +60,12 @@ def save(posterior: Any, path: files.PathLike) -> None:
         "parameters": list(posterior.samples),
         "diagnostics": posterior.diagnostics._asdict(),
         "warnings": posterior.warnings,
+        "mock": data.tag,
         "setup": dataclasses.asdict(posterior.setup),
         "data": {
             "origin": data.origin,
             "survey": data.survey,
-            "template": data.template,
+            "template": data.template if isinstance(data.template, str) else None,
             "truth": {name: float(value) for name, value in data.truth.items()},
             "setup": data.setup and dataclasses.asdict(data.setup),
         },
@@ -79,11 +82,17 @@ def load(path: files.PathLike) -> dict[str, Any]:
             about["windows"] = Windows(arrays["window_ell"], arrays["window_weights"])
         data = Bandpowers.empty(about["origin"])
         if arrays["ell"].size:
+            mock = remembered(metadata.get("mock", ""), about["origin"], arrays["d_ell"])
+            about["made_by"] = mock.get("made_by")
             data = Bandpowers(
                 arrays["ell"], arrays["d_ell"], covariance=arrays["covariance"], **about
             )
         plain = {name: x for name, x in metadata.items() if name in _PLAIN_FIELDS}
+        count = data.ell.size + plain.get("figures", 0)
+        # Files from 0.1.0 have the best chi-squared alone.
+        plain.setdefault("p_value", float(chdtrc(count, max(plain["chi_squared"], 0))))
         return plain | {
+            "assumptions": tuple(plain.get("assumptions", ())),
             "samples": OrderedDict(zip(names, arrays["samples"], strict=True)),
             "known_prior": dict(zip(names, arrays["prior_samples"], strict=True)),
             "diverging": arrays["diverging"],

@@ -8,7 +8,6 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
-from scipy.special import chdtrc, chdtri
 
 from ..._core.checks import choose, enforce, is_traced, replaced, whole_number, within
 from ..._core.io.files import PathLike
@@ -24,11 +23,12 @@ from ..problem import heading
 from . import export
 from .calibration import Calibration
 from .prior_draws import prior_samples
+from .prior_influence import Influence, influence, prior_range
 from .ranking import calibration_of
 from .recovery import Recovery
 from .summaries import Estimate, Summary, estimate, flattening_weights, shortest_interval
 
-MIN_P_VALUE = 1e-3
+MIN_P_VALUE = 0.025
 _PRIOR_LIMIT = 0.8  # of the prior's own, past which the data have hardly moved a limit
 
 
@@ -46,6 +46,8 @@ class Posterior(Printed, Module):
         figures: how many measured numbers were fitted beside the bands of `data`.
         log_likelihood: of each draw, up to a constant.
         chi_squared: the lowest among the draws, with the model's error in the covariance.
+        p_value: the chance that new data, drawn from the posterior, would fit worse than these.
+        assumptions: lines on the late signal, and on priors that are not flat.
 
     Example:
         fit(loreli_mock(), key=jax.random.key(0)).summary()["tau"].sigma
@@ -55,12 +57,14 @@ class Posterior(Printed, Module):
     diverging: Any
     diagnostics: Diagnostics
     chi_squared: Any
+    p_value: Any
     fixed: dict[str, Any]
     data: Bandpowers
     setup: Setup = eqx.field(static=True)
     template: str = eqx.field(static=True)
     catalogue: str = eqx.field(static=True)
     amplitudes: tuple[str, ...] = eqx.field(static=True)
+    assumptions: tuple[str, ...] = eqx.field(static=True, default=())
     figures: int = eqx.field(static=True, default=0)
     bounds: dict[str, Any] = eqx.field(default_factory=dict)
     log_likelihood: Any = None
@@ -102,7 +106,7 @@ class Posterior(Printed, Module):
         if self.is_stack:
             return self
         draws = {name: getattr(self, name) for name in ("samples", "log_likelihood")}
-        figures = {n: getattr(self, n) for n in ("diagnostics", "chi_squared", "fixed", "bounds")}
+        figures = {n: getattr(self, n) for n in ("diagnostics", "chi_squared", "p_value", "fixed")}
         figures["bounds"] = {name: list(ends) for name, ends in self.bounds.items()}
         draws = jax.tree.map(lambda leaf: np.asarray(leaf, float), draws)
         return replaced(self, **draws, **jax.tree.map(lambda x: np.asarray(x).item(), figures))
@@ -129,15 +133,21 @@ class Posterior(Printed, Module):
         return self.diagnostics.converged
 
     @property
-    def p_value(self) -> Any:
-        """Of `chi_squared`, with a degree of freedom for each band and measured figure."""
-        found = chdtrc(self.data.ell.size + self.figures, np.maximum(self.chi_squared, 0))
-        return found if self.is_stack else float(found)
+    def describes_data(self) -> Any:
+        """Whether `p_value` is at least 0.025. It can be traced."""
+        return self.p_value >= MIN_P_VALUE
 
     @property
-    def describes_data(self) -> Any:
-        """Whether `p_value` is at least 0.001. It can be traced."""
-        return self.chi_squared <= float(chdtri(self.data.ell.size + self.figures, MIN_P_VALUE))
+    def prior_influence(self) -> dict[str, Influence]:
+        """For one fit, each number that is not a measurement: why not, and any limit on it."""
+        one = self._one("prior_influence")
+        found = {name: influence(one._flat(name), self.prior_samples[name]) for name in one.samples}
+        return {name: own for name, own in found.items() if own}
+
+    @property
+    def prior_dominated(self) -> list[str]:
+        """For one fit, the names whose width is mostly the prior's, or that pile at its edge."""
+        return list(self.prior_influence)
 
     @property
     def warnings(self) -> list[str]:
@@ -178,7 +188,7 @@ class Posterior(Printed, Module):
 
     @property
     def heading(self) -> tuple[str, ...]:
-        return heading(self.setup, self.data, self.fixed, self.catalogue)
+        return heading(self.setup, self.data, self.fixed, self.catalogue, self.assumptions)
 
     def _flat(self, name: str) -> np.ndarray:
         draws = np.asarray(choose("parameter", name, self.samples), float)
@@ -203,6 +213,7 @@ class Posterior(Printed, Module):
     def limits(self) -> dict[str, tuple[float, float]]:
         """In a fit to measurements, the 95% upper limits that papers quote, and the prior's own."""
         names = [name for name in (PATCHY, "duration") if {PATCHY, name} <= {*self.samples}]
+        names = names if self.figures else []
         return {n: (self.upper_limit(n), self.upper_limit(n, prior=True)) for n in names}
 
     def weights(self, name: str) -> np.ndarray | None:
@@ -253,7 +264,10 @@ class Posterior(Printed, Module):
             return estimates
         lines = (
             *self.heading,
-            f"{self._sampling}; chi-squared {self.chi_squared:.1f} for {self._counted}",
+            *([prior_range(self.prior_samples)] if PATCHY in self.samples else []),
+            self._sampling,
+            f"Goodness of fit: chi-squared {self.chi_squared:.1f} for {self._counted},"
+            f" posterior predictive p = {self.p_value:.2g}",
             *(
                 f"{name} < {limit:.3g} at 95%; the prior alone gives {prior:.3g}"
                 + ", so THE PRIOR SETS THIS LIMIT" * (limit > _PRIOR_LIMIT * prior)
@@ -261,7 +275,7 @@ class Posterior(Printed, Module):
             ),
             *self.warnings,
         )
-        return Summary(estimates, lines, paper, self.interval())
+        return Summary(estimates, lines, paper, self.interval(), self.prior_influence)
 
     def _estimates(self, priors: Any, *, conservative: bool) -> dict[str, Estimate]:
         truth = {

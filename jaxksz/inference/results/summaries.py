@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._core.checks import enforce, within
 from ..._core.io.text import Block, Printed
+from .prior_influence import Influence
 
 _BINS = 40
 _TAIL_STEP = 0.02
@@ -76,6 +77,7 @@ class Summary(Printed, Mapping[str, Estimate]):
     heading: tuple[str, ...]
     paper_statistics: bool
     intervals: dict[str, tuple[float, float]]
+    prior_influence: dict[str, Influence]
 
     def __getitem__(self, name: str) -> Estimate:
         return self.estimates[name]
@@ -93,10 +95,11 @@ class Summary(Printed, Mapping[str, Estimate]):
             [name, f"{e.mean:.4g}", f"{e.sigma:#.2g}", _cell(e.truth, ".4g"), _cell(e.bias, "+.2f")]
             for name, e in self.items()
         ]
-        if self.paper_statistics:
-            return rows
-        spans = ["{:.4g} to {:.4g}".format(*self.intervals[name]) for name in self]
-        return [[*row, span] for row, span in zip(rows, ["68% interval", *spans], strict=True)]
+        if not self.paper_statistics:
+            spans = ["{:.4g} to {:.4g}".format(*self.intervals[name]) for name in self]
+            rows = [[*row, span] for row, span in zip(rows, ["68% interval", *spans], strict=True)]
+        marks = ["", *(str(self.prior_influence.get(name, "")) for name in self)]
+        return [[*row, mark] for row, mark in zip(rows, marks, strict=True)]
 
     def _blocks(self) -> list[Block]:
         return [*self.heading, self.rows()]

@@ -95,5 +95,5 @@ def _parameters(text: str) -> dict[str, float]:
     try:
         stored = json.loads(text)
         return numbers_in(stored.get("astro_params", stored))
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         raise InputError("parameters_json is not a JSON object") from None

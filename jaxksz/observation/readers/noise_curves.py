@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import POWER
-from .._core.checks import choose, enforce, positive, rising, within
-from .._core.io import units
-from .._core.io.files import PathLike, naming
-from .._core.io.tables import Table
-from .._core.static import ByContent, frozen
-from ..errors import InputError
-from .curves import Curve
+from ..._core.arrays import POWER
+from ..._core.checks import choose, enforce, positive, rising, within
+from ..._core.io import units
+from ..._core.io.files import PathLike, naming
+from ..._core.io.tables import Table
+from ..._core.static import ByContent, frozen
+from ...errors import InputError
+from ..curves import Curve
 
 MAX_ROWS = 100_000
 _MIB = 32

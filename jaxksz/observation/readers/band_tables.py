@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.checks import Rule, enforce, within
-from .._core.io import units
-from .._core.io.files import PathLike, blaming, check_readable, naming
-from .._core.io.tables import ELL, NUMBER, Table, letters
-from .._core.io.writing import first_bytes
-from ..errors import InputError
-from .windows import Windows
+from ..._core.checks import Rule, enforce, within
+from ..._core.io import units
+from ..._core.io.files import PathLike, blaming, check_readable, naming
+from ..._core.io.tables import ELL, NUMBER, Table, letters
+from ..._core.io.writing import first_bytes
+from ...errors import InputError
+from ..windows import Windows
 
 MAX_BANDS = 2000
 _AGREE = 0.05  # between two statements of the same number
@@ -56,8 +56,10 @@ class Bands(NamedTuple):
     to_d_ell: np.ndarray
 
 
-def read_table(path: PathLike, covariance: PathLike | None) -> tuple[Bands, np.ndarray | None]:
-    """The bands, and their covariance in µK⁴ if there is a file of it."""
+def read_table(
+    path: PathLike, covariance: PathLike | None
+) -> tuple[Bands, np.ndarray | None, Table]:
+    """The bands, their covariance in µK⁴ if there is a file of it, and the table itself."""
     table = Table(path, max_rows=MAX_BANDS, max_mib=2)
     with naming(path):
         bands = _bands(table, needs_sigma=covariance is None)
@@ -65,13 +67,13 @@ def read_table(path: PathLike, covariance: PathLike | None) -> tuple[Bands, np.n
     sigma: Any = bands.sigma if matrix is None else abs(matrix.diagonal()) ** 0.5
     if bands.sigma is not None and not np.allclose(bands.sigma, sigma, rtol=_AGREE, atol=0):
         raise InputError(f"{path}: sigma is not the root of the diagonal of {covariance}")
-    if not table.is_ours:
+    if not table.stamp:
         # C_ell and mK^2 are a million times below D_ell in uK^2.
         largest = np.inf if (bands.to_d_ell == 1).all() else 1e5
         why = "what D_ell in uK^2 can be (does the header state the quantity and its unit?)"
         typical = np.median(np.hypot(bands.d_ell, sigma))
         enforce([within(f"{path}: the typical D_ell", typical, 1e-3, largest, why)])
-    return bands, matrix
+    return bands, matrix, table
 
 
 def _meaning(name: str) -> tuple[str | None, str | None]:

@@ -1,0 +1,1 @@
+"""Tables of band powers and of noise, as users save them."""
