@@ -28,10 +28,7 @@ def pytest_configure(config):
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-    # XLA also optimises less, but for the notebooks, which compile just as users' do.
-    quick = config.option.markexpr == "not slow" and jax.__version_info__ < (0, 11)
-    emitters = " --xla_cpu_use_fusion_emitters=false" * quick
-    os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=1{emitters}")
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 
 
 @pytest.fixture(scope="session")

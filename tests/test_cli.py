@@ -58,7 +58,7 @@ def test_forecast_prints_table_3_and_writes_its_results(run, tmp_path):
 def test_forecast_at_a_point_uses_the_emulator(run):
     (fit,) = run("forecast --setup realistic --survey stage4 --at f_esc=0.1,f_x=1,a_hksz=2 --json")
     assert fit["parameters"]["f_esc"]["truth"] == 0.1 and fit["fixed"]["f_x"] == 1
-    assert fit["parameters"]["a_hksz"]["mean"] == pytest.approx(2, abs=0.03)
+    assert fit["parameters"]["a_hksz"]["mean"] == pytest.approx(2, abs=0.1)
     assert "emulator" in fit["data"]
 
 
@@ -117,7 +117,7 @@ def test_an_unconverged_fit_has_its_own_exit_status(run, monkeypatch):
         ("fit input", b"", "empty"),
         ("fit input", b"3000 nan 0.1", "NaN"),
         ("fit input", b"3000 3.4 -0.1", "sigma must be positive"),
-        ("fit input", b"30000 3.4 0.1", "outside the emulator's range"),
+        ("fit input", b"30000 3.4 0.1", "outside the model's range"),
         ("fit input --covariance input", b"2000 3000\n3000 1", "not positive definite"),
         ("fit input --ell-min 4000", b"3000 3.4 0.1", "no band has its ell from 4000"),
         ("fit missing", b"", "no such file"),

@@ -156,10 +156,11 @@ def joint_model(size):
     return lambda f: model(PARAMETRIC | {"kappa": f / 2}, ell).late
 
 
-@case("late_template", "foreground_residual")
+@case("late_template", "LateTemplate", "foreground_residual")
 def templates(size):
     ell = multipoles(size)
-    return lambda f: jk.late_template(ell + f) + jk.foreground_residual(ell + f)
+    own = jk.LateTemplate([100, 3000, 20_000], [0.1, 1, 1.5])
+    return lambda f: jk.late_template(ell + f, own) + jk.foreground_residual(ell + f)
 
 
 @case("Survey", "NoiseCurve", "Setup")

@@ -120,15 +120,15 @@ class Problem:
     def _chosen(self, model: Any, emulator: Any, sky: bool | None) -> tuple[Model, bool]:
         """The model, and whether the data are the sky. By default their origin decides."""
         made_by, paper = self.data.made_by, self.setup.published_error
-        if sky is None and made_by:
-            sky = made_by.sky
+        named = model is not None or emulator is not None
+        model = as_model(model, emulator) if named else default_model(self.data, self.setup)
+        if sky is None and (made_by or _simulates(self.data, model)):
+            sky = bool(made_by and made_by.sky)
         elif sky is None:  # the paper's set-up compares with simulations as they are
             sky = not paper or any(constraint.observed for constraint in self.constraints)
         if sky and paper:
             raise InputError("a fit to the sky needs the realistic set-up's model error")
-        if model is None and emulator is None:
-            return default_model(self.data, self.setup), sky
-        return as_model(model, emulator), sky
+        return model, sky
 
     def _gather(self, data: Any, mocking: bool) -> None:
         if data is None and not (self.constraints or self._own):
@@ -345,7 +345,13 @@ class Problem:
 def default_model(data: Bandpowers | None, setup: Setup) -> Model:
     if data is not None and data.made_by:
         return data.made_by.model()
-    return as_model("stand-in" if setup.published_error else "wide")
+    is_simulated = data is not None and data.truth and _simulates(data, as_model("stand-in"))
+    return as_model("stand-in" if setup.published_error or is_simulated else "wide")
+
+
+def _simulates(data: Bandpowers, model: Model) -> bool:
+    """Only a simulation has true values for all of a model's parameters."""
+    return {*model.domain.names} - {*model.domain.held} <= {*data.truth}
 
 
 def check_options(options: Mapping[str, Any]) -> None:

@@ -22,6 +22,9 @@ A_HKSZ = 2.9  # µK² at ell = 3000
 # Of the coefficients of x, x², x³ and x⁴, with x = ln(ell / 3000). A test checks that they hold
 # the published shapes and those of our gas models.
 SHAPE_SIGMA = np.array([0.16, 0.055, 0.035, 0.012])
+# What those leave of a published shape: independent at knots this far apart in x.
+_ROUGHNESS, _KNOT_STEP = 0.0025, 0.1
+_KNOTS = _KNOT_STEP * np.arange(-35, 21)  # ell = 90 to 22,000
 _MAX_ROWS = 100_000
 # At ell = 1000, 2000 ... 10000: Shaw et al. 2012, and Battaglia et al. 2010 as fgspectra has it.
 _SHAW = (0.691, 0.921, 1.001, 1.038, 1.064, 1.080, 1.099, 1.116, 1.135, 1.155)
@@ -104,7 +107,9 @@ def late_template(ell: Any, template: Template = "gorce") -> Any:
 
 
 def shape_errors(ell: Any, template: Template) -> Any:
-    """Independent one-sigma changes to the template, as rows. All vanish at ell = 3000."""
-    x = namespace(ell).log(ell / PIVOT)
-    powers = np.arange(1, SHAPE_SIGMA.size + 1)
-    return SHAPE_SIGMA[:, None] * x ** powers[:, None] * late_template(ell, template)
+    """Independent one-sigma changes to the template, as rows."""
+    xp = namespace(ell)
+    x, powers = xp.log(ell / PIVOT), np.arange(1, SHAPE_SIGMA.size + 1)
+    smooth = SHAPE_SIGMA[:, None] * x ** powers[:, None]
+    rough = _ROUGHNESS * xp.maximum(1 - abs(x - _KNOTS[:, None]) / _KNOT_STEP, 0)
+    return xp.concatenate([smooth, rough]) * late_template(ell, template)

@@ -7,7 +7,7 @@ import jaxksz as jk
 from jaxksz._core import batches
 from jaxksz.inference import sampling
 from tests.references.posterior import moments
-from tests.support import ELL, FIDUCIAL, INTERIOR, toy_catalogue, toy_patchy
+from tests.support import ELL, EXACT_SHAPE, FIDUCIAL, INTERIOR, toy_catalogue, toy_patchy
 
 KEY = jax.random.key(0)
 POINTS = {name: np.array([FIDUCIAL[name], INTERIOR[name]], float) for name in FIDUCIAL}
@@ -58,7 +58,7 @@ def test_a_fit_owes_nothing_to_its_neighbours_and_more_compile_nothing(compilati
     first = jk.fit_many(stack[:3], key=KEY)
     compilations.clear()
     sigma = stack.sigma * np.where(np.arange(40) == 2, 1, 3)[:, None]
-    crowd = jk.fit_many(jk.Bandpowers(ELL, stack.d_ell, sigma), key=KEY)
+    crowd = jk.fit_many(jk.Bandpowers(ELL, stack.d_ell, sigma, truth=stack.truth), key=KEY)
     assert not compilations
     for name, samples in first.samples.items():
         np.testing.assert_array_equal(crowd.samples[name][2], samples[2])
@@ -116,7 +116,9 @@ def test_the_papers_statistics_of_a_gaussian_amplitude():
     exact, shifts = jk.mock(FIDUCIAL, a_hksz=5), norm.ppf((np.arange(100) + 0.5) / 100)
     d_ell = exact.d_ell + np.outer(shifts * width, jk.late_template(ELL))
     stack = jk.Bandpowers(ELL, d_ell, np.ones(14), truth={"a_hksz": 5})
-    report = jk.fit_many(stack, key=KEY, fixed=FIDUCIAL).recovery()
+    report = jk.fit_many(
+        stack, key=KEY, model="stand-in", sky=False, setup=EXACT_SHAPE, fixed=FIDUCIAL
+    ).recovery()
     np.testing.assert_allclose(report.b_star["a_hksz"], shifts, atol=0.1, rtol=0.12)
     assert report.ci68_plus["a_hksz"].mean() == pytest.approx(2 * width, rel=0.04)
     assert report.missed["a_hksz"] == pytest.approx(0.32, abs=0.04)

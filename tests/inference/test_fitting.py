@@ -11,10 +11,10 @@ from jaxksz.inference import sampling
 from jaxksz.inference.model import model
 from jaxksz.inference.problem import Problem
 from tests.references.posterior import moments
-from tests.support import ELL, FIDUCIAL, INTERIOR, toy_patchy
+from tests.support import ELL, EXACT_SHAPE, FIDUCIAL, INTERIOR, toy_patchy
 
 KEY = jax.random.key(0)
-AROUND_TRUTH = np.linspace(2.75, 3.1, 120)
+AROUND_TRUTH = np.linspace(2.6, 3.3, 120)
 
 
 def assert_moments(posterior, expected, other_ess=np.inf):
@@ -62,7 +62,7 @@ def test_a_covariance_too_singular_for_float32_matches_quadrature(float32):
 
 def test_an_amplitude_on_its_bound_matches_quadrature():
     data = jk.mock(INTERIOR, survey="so-lat", a_hksz=0)
-    grid = (np.arange(150) + 0.5) * 1e-3
+    grid = (np.arange(150) + 0.5) * 2.5e-3
     assert_moments(jk.fit(data, key=KEY, ess=20_000), moments(data, "realistic", a_hksz_grid=grid))
 
 
@@ -70,7 +70,7 @@ def test_an_amplitude_on_its_bound_matches_quadrature():
 def test_many_bands_match_quadrature():
     data = jk.mock(INTERIOR, ell=np.arange(1000, 10000, 150), key=jax.random.key(1))
     posterior = jk.fit(data, key=KEY, ess=10_000)
-    assert_moments(posterior, moments(data, "realistic", a_hksz_grid=AROUND_TRUTH[30:75], nodes=16))
+    assert_moments(posterior, moments(data, "realistic", a_hksz_grid=AROUND_TRUTH[::2], nodes=16))
     assert 30 < posterior.chi_squared < 90
 
 
@@ -142,10 +142,10 @@ def test_with_the_galaxies_fixed_the_amplitude_is_a_truncated_normal():
     assert posterior.fixed == FIDUCIAL | {"a_bias": 1}
 
 
-def test_f_x_and_r_hs_are_held_at_a_mocks_truth_or_the_fiducial():
+def test_f_x_and_r_hs_are_held_at_a_mocks_truth_and_free_on_the_sky():
     mock = jk.mock(INTERIOR)
     assert Problem(mock).prior.fixed == {"f_x": 1.5, "r_hs": 0.4}
-    assert Problem(jk.Bandpowers(ELL, mock.d_ell, mock.sigma)).prior.fixed == {"f_x": 10, "r_hs": 0}
+    assert not Problem(jk.Bandpowers(ELL, mock.d_ell, mock.sigma), model="stand-in").prior.fixed
 
 
 def test_a_mock_is_fitted_in_its_own_set_up_and_template():
@@ -175,7 +175,9 @@ def test_any_emulator_is_fitted_even_when_the_posterior_is_tiny(toy_training):
     data = jk.Bandpowers(
         ell, toy_patchy(1.5, -0.7, ell) + 2 * jk.late_template(ell), np.full(10, 1e-3)
     )
-    summary = jk.fit(data, key=KEY, emulator=toy_training.emulator).summary()
+    summary = jk.fit(
+        data, key=KEY, emulator=toy_training.emulator, setup=EXACT_SHAPE, sky=False
+    ).summary()
     for name, truth in {"height": 1.5, "tilt": -0.7, "a_hksz": 2}.items():
         assert abs(summary[name].mean - truth) < 3 * summary[name].sigma < 0.1
 
@@ -195,7 +197,7 @@ def test_a_fit_says_when_the_model_cannot_describe_the_data(d_ell):
 def test_chains_frozen_in_a_corner_have_not_converged():
     data = jk.Bandpowers(ELL, 1e3 * jk.loreli_mock().d_ell, np.full(14, 0.01))
     with pytest.warns(jk.FitWarning):
-        posterior = jk.fit(data, key=KEY)
+        posterior = jk.fit(data, key=KEY, model="stand-in", sky=False, setup=EXACT_SHAPE)
     assert np.ptp(posterior.samples["f_esc"]) < 1e-5
     assert not posterior.converged and "NOT CONVERGED" in repr(posterior)
 
@@ -254,7 +256,7 @@ def test_the_gradient_is_right_inside_the_samplers_loop_too(posterior):
 def test_draws_are_whole_points_of_the_model(posterior):
     draws, emulator = posterior.draws(500), jk.Emulator.load()
     emulated = emulator({name: draws[name] for name in emulator.domain.names}, 3000).tau
-    assert np.std(np.log(draws["tau"] / emulated)) == pytest.approx(0.015, abs=0.003)
+    assert np.std(np.log(draws["tau"] / emulated)) == pytest.approx(0.022, abs=0.003)
     assert posterior.draws()["tau"].tolist() == posterior.samples["tau"].ravel().tolist()
 
 

@@ -68,16 +68,18 @@ def test_a_constraint_alone_is_a_fit_that_can_be_saved(tmp_path):
 def test_measurements_join_band_powers_and_only_real_data_are_the_sky():
     mock = jk.mock(INTERIOR)
     real = jk.Bandpowers(ELL, mock.d_ell, mock.sigma)
-    problem = Problem(real, measurements=["SPT", "planck-tau"], fixed={"r_hs": 0.2})
+    problem = Problem(
+        real, measurements=["SPT", "planck-tau"], model="stand-in", fixed={"r_hs": 0.2}
+    )
     assert (problem.data.ell[-1], problem.data.d_ell[-1], problem.data.sigma[-1]) == (3000, 3, 1)
     assert (
         problem.model.correction and "f_x" in problem.free and problem.prior.fixed == {"r_hs": 0.2}
     )
-    assert Problem(real, sky=True).model.correction
+    assert Problem(real, model="stand-in").model.correction
     for data, options in [
         (mock, {"measurements": "planck-tau"}),
-        (real, {"measurements": "planck-tau", "sky": False}),
-        (real, {"measurements": jk.Constraint({"f_esc": (0.2, 0.1)})}),
+        (real, {"measurements": "planck-tau", "model": "stand-in", "sky": False}),
+        (real, {"setup": "paper"}),
     ]:
         assert Problem(data, **options).model.correction is None
     assert {"H0", "A_s"} < {*Problem(None, model="joint", measurements="planck").free}
@@ -125,7 +127,7 @@ def test_unknown_conventions_are_carried_as_error():
         ({"measurements": "planck-tau,planck"}, "share data"),
         ({"measurements": "spt,spt"}, "given twice"),
         ({"measurements": "act"}, "unknown measurement 'act'"),
-        ({"measurements": "planck"}, "needs ombh2"),
+        ({"measurements": "planck", "model": "stand-in"}, "needs ombh2"),
         ({"measurements": "spt", "setup": "paper"}, "realistic set-up"),
         ({}, "nothing to fit"),
     ],

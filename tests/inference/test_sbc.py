@@ -10,6 +10,7 @@ from scipy.stats import kstest
 
 import jaxksz as jk
 from jaxksz.inference import fitting, model, sbc
+from tests.references.posterior import late_covariance
 from tests.support import ELL
 
 KEY = jax.random.key(0)
@@ -78,7 +79,9 @@ def test_prior_mocks_have_the_prior_and_the_covariance_that_fits_assume():
     patchy = np.asarray(exact.patchy)
     residual = mocks.d_ell - patchy - np.outer(truth["a_hksz"], jk.late_template(ELL))
     model = patchy[:, None] * patchy[..., None] * emulator.fractional_covariance(ELL)
-    white = np.linalg.solve(np.linalg.cholesky(mocks.covariance + model), residual[..., None])
+    white = np.linalg.solve(
+        np.linalg.cholesky(mocks.covariance + model + late_covariance(ELL)), residual[..., None]
+    )
     tau = np.log(truth["tau"] / exact.tau) / emulator.error.derived[0, 0] ** 0.5
     assert min(kstest(x, "norm").pvalue for x in (white.ravel(), tau)) > 1e-3
     assert min(kstest(x, "uniform").pvalue for x in (across, truth["a_hksz"] / 10)) > 1e-3

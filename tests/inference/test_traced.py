@@ -27,7 +27,7 @@ def test_calibration_is_a_vmap_and_its_result_a_stack_of_whole_posteriors(tmp_pa
     fits[3].save(tmp_path / "p.h5")
     member = jk.Posterior.load(tmp_path / "p.h5")
     assert repr(member) == repr(fits[3]) and "72 fits" in repr(fits)
-    grid = member.samples["a_hksz"].mean() + np.linspace(-0.2, 0.2, 120)
+    grid = member.samples["a_hksz"].mean() + np.linspace(-0.4, 0.4, 120)
     for name, (mean, sigma) in moments(member.data, "realistic", a_hksz_grid=grid).items():
         assert member.summary()[name].mean == pytest.approx(mean, abs=0.2 * sigma)
 

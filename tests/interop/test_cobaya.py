@@ -6,6 +6,7 @@ import pytest
 from scipy.stats import multivariate_normal, norm
 
 import jaxksz as jk
+from tests.references.posterior import model_covariance
 from tests.support import ELL, INTERIOR, PARAMETRIC
 
 cobaya = pytest.importorskip("cobaya")
@@ -41,13 +42,16 @@ def test_a_yaml_file_runs_and_compiles_once(tmp_path, compilations, caplog, monk
     assert len(chain) == 400 and len(compilations) == 2  # the theory, and the likelihood
 
     history, cosmology = jk.PowerLawHistory(7.3, 5.5), jk.Cosmology(H0=68, A_s=2.2e-9)
-    total = jk.ksz_spectrum(
-        data.ell, history, jk.GorceElectrons(3.7, 0.1), cosmology=cosmology
-    ).total
-    tau = jk.optical_depth(history, cosmology=cosmology)
-    expected = norm(total, data.sigma).logpdf(data.d_ell).sum() + norm(tau, 0.0073).logpdf(0.0544)
+    spectrum = jk.ksz_spectrum(data.ell, history, jk.GorceElectrons(3.7, 0.1), cosmology=cosmology)
+    total, tau = spectrum.total, jk.optical_depth(history, cosmology=cosmology)
+    joint = jk.parametric_model(joint=True)
+    bands = multivariate_normal(
+        total, data.covariance + model_covariance(joint, spectrum.patchy, data.ell)
+    )
+    sigma = np.hypot(0.0073, tau * joint.error.derived[0, 0] ** 0.5)
+    expected = bands.logpdf(data.d_ell) + norm(tau, sigma).logpdf(0.0544)
     found, derived = model.loglike({"z_mid": 7.3, "H0": 68})
-    assert found == pytest.approx(expected, abs=0.01)
+    assert found == pytest.approx(expected, abs=0.02)
     np.testing.assert_allclose(derived, [tau, total[1]], rtol=3e-4)
     assert model.loglike({"z_mid": 5.2, "H0": 68})[0] == -np.inf
     assert "cuts your prior" in caplog.text
@@ -72,7 +76,7 @@ def test_an_emulators_error_is_in_the_likelihood(tmp_path):
 
     prediction = emulator(point, ELL)
     patchy, tau = np.asarray(prediction.patchy, float), float(prediction.tau)
-    covariance = data.covariance + np.outer(patchy, patchy) * emulator.fractional_covariance(ELL)
+    covariance = data.covariance + model_covariance(emulator, patchy, ELL)
     bands = multivariate_normal(patchy + 2.88 * jk.late_template(ELL), covariance)
     sigma = np.hypot(0.0073, tau * emulator.error.derived[0, 0] ** 0.5)
     assert found == pytest.approx(
@@ -93,7 +97,9 @@ def test_a_users_likelihood_and_term_are_those_of_fit(tmp_path):
     own = {"file": str(tmp_path / "bands.csv"), "likelihoods": [Midpoint(7.5)], "terms": [term]}
     found = cobaya.get_model(info(own, {}, **PARAMETRIC, offset=0.2)).loglike({})[0]
     shape = (ELL / 3000) ** 2
-    bands = multivariate_normal(0.01 * shape, data.covariance + 0.02**2 * np.outer(shape, shape))
+    joint = jk.parametric_model(joint=True)
+    errors = data.covariance + model_covariance(joint, joint(PARAMETRIC, ELL).patchy, ELL)
+    bands = multivariate_normal(0.01 * shape, errors + 0.02**2 * np.outer(shape, shape))
     assert found == pytest.approx(bands.logpdf(0 * ELL) + norm(7.2, 0.3).logpdf(7.5), abs=0.01)
 
 

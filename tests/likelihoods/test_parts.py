@@ -11,7 +11,8 @@ from scipy import stats
 
 import jaxksz as jk
 from jaxksz.inference.problem import Problem
-from tests.support import ELL, INTERIOR
+from tests.references.posterior import late_covariance
+from tests.support import ELL, EXACT_SHAPE, INTERIOR
 
 KEY = jax.random.key(0)
 LINE = jk.Model(
@@ -110,7 +111,7 @@ def linear_posterior(data, columns, prior_mean, prior_precision):
 def test_several_linear_terms_have_the_closed_form_in_fit_and_in_fisher():
     ripple = jk.SpectralTerm("a_ripple", lambda ell: np.sin(ell / 500), dist.Normal(0, 1))
     point, terms = {"a": 2, "b": 0, "a_poisson": 0.03, "a_ripple": 0.1}, [POISSON, ripple]
-    options = {"model": LINE, "terms": terms}
+    options = {"model": LINE, "terms": terms, "setup": EXACT_SHAPE}
     data = jk.mock(point, survey="so-lat", **options)
     columns = np.array([jk.late_template(ELL), (ELL / 3000) ** 2, np.sin(ELL / 500)])
     np.testing.assert_allclose(data.d_ell, 2 + [2.9, 0.03, 0.1] @ columns, rtol=1e-6)
@@ -176,7 +177,9 @@ def test_the_numpyro_model_has_every_part_as_a_site():
     def expected(a, b, a_hksz, a_poisson, a_dust, tilt):
         x = ELL / 3000
         mean = a + b * x + a_hksz * jk.late_template(ELL) + a_poisson * x**2 + a_dust * x**tilt
-        covariance = 0.04 * np.eye(14) + 0.05**2 * np.outer(a + b * x, a + b * x)
+        covariance = (
+            0.04 * np.eye(14) + late_covariance(ELL) + 0.05**2 * np.outer(a + b * x, a + b * x)
+        )
         priors = stats.norm([2, 0.01, 0], [0.5, 0.02, 0.1]).logpdf([a, a_poisson, a_dust]).sum()
         return stats.multivariate_normal(mean, covariance).logpdf(data.d_ell) + priors
 

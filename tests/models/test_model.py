@@ -110,10 +110,12 @@ def test_every_model_goes_in_by_object_by_name_or_by_file(tmp_path):
 
 def test_the_samplers_polynomials_follow_the_integral_or_are_not_used():
     model = jk.parametric_model(joint=True)
-    points = model.domain.from_cube(np.random.default_rng(0).random((300, 11))) | model.domain.held
+    points = model.domain.from_cube(np.random.default_rng(0).random((300, 12))) | model.domain.held
     quick, exact = model.for_sampling(ELL, model.domain.held), model(points, ELL)
     assert type(quick).__name__ == "Interpolated"
-    found = jax.jit(jax.vmap(quick))({name: points[name] for name in PARAMETRIC})
+    found = jax.jit(jax.vmap(quick))(
+        {name: points[name] for name in PARAMETRIC} | {"late_scale": np.ones(300)}
+    )
     for part in "patchy", "late", "tau", "duration":
         np.testing.assert_allclose(getattr(found, part), getattr(exact, part), rtol=4e-4)
     assert Polynomials.through(lambda cube: abs(cube - 0.4), [8, 8], 1e-3) is None

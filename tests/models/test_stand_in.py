@@ -7,6 +7,7 @@ import pytest
 
 import jaxksz as jk
 from jaxksz._core.io import files
+from jaxksz.rebuild.calibration import PRIORS, ConstantsFit
 from jaxksz.simulations import loreli
 from tests.support import ELL, FIDUCIAL, INTERIOR, assert_gradient_matches_differences
 
@@ -110,3 +111,18 @@ def test_a_catalogue_can_hold_the_p_ee_behind_its_spectra():
     )
     again = jk.ksz_spectrum(runs.ell[8:20], *tables, k_min=loreli.FIRST_BIN).patchy
     np.testing.assert_allclose(again, runs.patchy[1, 8:20], rtol=0.02)
+
+
+@pytest.mark.slow
+def test_a_live_refit_without_one_run_predicts_it_within_the_stated_error(float64):
+    problem, run = ConstantsFit(), 12958
+    with files.reading(files.DATA / "calibration.h5", "table") as (table, metadata):
+        (row,) = np.flatnonzero(table["runs"] == run)
+        stored = table["constants_without_run"][row]
+    mean, sigma = np.transpose(list(PRIORS.values()))
+    best = (np.array([metadata["constants"][name] for name in PRIORS]) - mean) / sigma
+    refit = problem.fit(best, without=run)
+    assert abs(refit - best).max() > 0.05  # the run did matter
+    np.testing.assert_allclose(refit, (stored - mean) / sigma, atol=0.02)
+    misfit = (problem.data.ln_d_ell - problem.predict(refit).ln_d_ell)[row, 2:19]
+    assert np.sqrt(np.nanmean(misfit**2)) < 0.056

@@ -35,7 +35,7 @@ def test_a_fit_averages_its_model_over_the_windows(bands, tmp_path, float32):
     inside = (windows.ell > 500) & (windows.ell < 14_500)
     d_ell = windows.weights[:, inside] @ total(windows.ell[inside])
     data = jk.Bandpowers(windows.centres, d_ell, np.full(bands, 3e-4), windows=windows)
-    posterior = jk.fit(data, key=KEY, fixed=INTERIOR, ess=200_000)
+    posterior = jk.fit(data, key=KEY, model="stand-in", sky=False, fixed=INTERIOR, ess=200_000)
     assert posterior.summary()["a_hksz"].mean == pytest.approx(2.9, abs=2e-4)
     assert posterior.chi_squared < 0.3
     posterior.save(tmp_path / "posterior.h5")

@@ -6,6 +6,19 @@ import jaxksz as jk
 from jaxksz.observation.curves import published_emulator_error
 
 
+def late_covariance(ell, template="gorce", amplitude=2.9):
+    """Of the late signal's shape, as the manual states it."""
+    x, late = np.log(np.asarray(ell) / 3000), amplitude * jk.late_template(ell, template)
+    powers = sum(s**2 * np.outer(x, x) ** n for n, s in enumerate([0.16, 0.055, 0.035, 0.012], 1))
+    knots = np.arange(-3.5, 2.05, 0.1)
+    hats = np.array([np.interp(x, knots, 0.0025 * row) for row in np.eye(knots.size)])
+    return np.outer(late, late) * (powers + hats.T @ hats)
+
+
+def model_covariance(model, patchy, ell):
+    return np.outer(patchy, patchy) * model.fractional_covariance(ell) + late_covariance(ell)
+
+
 def moments(data, setup, *, a_hksz_grid, nodes=24, tau_sf_bounds=(0, 3)):
     """Each parameter's mean and standard deviation, with f_x and r_hs at the truth."""
     t, w = np.polynomial.legendre.leggauss(nodes)
@@ -27,6 +40,7 @@ def moments(data, setup, *, a_hksz_grid, nodes=24, tau_sf_bounds=(0, 3)):
         covariance, scatter = noise + 0.038**2 * outer, np.zeros(3)
     else:
         covariance = data.covariance + outer * emulator.fractional_covariance(data.ell)
+        covariance = covariance + late_covariance(data.ell)
         scatter = np.diag(emulator.error.derived)
     residual = (data.d_ell - patchy)[:, :, None] - np.outer(jk.late_template(data.ell), a_hksz_grid)
     solved = np.linalg.solve(covariance, residual)

@@ -88,7 +88,8 @@ def test_wrong_parameter_names_are_refused():
 def test_its_error_is_that_against_real_runs_and_is_correlated():
     covariance = jk.Emulator.load().fractional_covariance(ELL)
     sigma = np.sqrt(covariance.diagonal())
-    assert np.all((sigma > 0.03) & (sigma < 0.06))
+    assert np.all((sigma > 0.045) & (sigma < 0.07))
+    assert np.sqrt(np.mean(sigma**2)) == pytest.approx(0.056, abs=0.002)  # as on six fresh runs
     assert covariance[5, 6] / (sigma[5] * sigma[6]) > 0.8
     assert BUNDLED.stat().st_size < 1e6
 
