@@ -5,6 +5,7 @@ from ._core.domain import Strip as Strip
 from .errors import FitWarning as FitWarning
 from .errors import InputError as InputError
 from .errors import SuiteWarning as SuiteWarning
+from .inference.extraction import ksz_bandpowers as ksz_bandpowers
 from .inference.fisher import Fisher as Fisher
 from .inference.fisher import fisher as fisher
 from .inference.fitting import fit as fit
@@ -42,6 +43,9 @@ from .observation.mocks import loreli_mock as loreli_mock
 from .observation.mocks import mock as mock
 from .observation.readers.noise_curves import NoiseCurve as NoiseCurve
 from .observation.setups import Setup as Setup
+from .observation.spectra.channels import Channel as Channel
+from .observation.spectra.reading import read_spectra as read_spectra
+from .observation.spectra.spectra import Spectra as Spectra
 from .observation.surveys import Survey as Survey
 from .observation.terms import SpectralTerm as SpectralTerm
 from .observation.windows import Windows as Windows

@@ -1,18 +1,17 @@
 """The command line's arguments. Nothing here imports JAX, so that --help is quick."""
 
 import argparse
-import math
 from importlib.metadata import version
 from typing import Any, NoReturn
 
 from ..errors import InputError
-from ..survey_names import ILC_SURVEYS
+from ..survey_names import CHANNEL_SURVEYS, ILC_SURVEYS
 
 STUDIES = ("recovery", "variations", "misses", "real-runs", "suite-21cmfast", "tau-error", "skies")
 # Each command is the function of that name in the module given.
 COMMANDS = {
     **dict.fromkeys(("spectrum", "predict"), "models"),
-    **dict.fromkeys(("fit", "forecast"), "fits"),
+    **dict.fromkeys(("fit", "forecast", "extract"), "fits"),
     **dict.fromkeys(("sbc", "study"), "calibration"),
     **dict.fromkeys(("fisher", "template"), "design"),
     **dict.fromkeys(("reconstruct", "train"), "suites"),
@@ -72,17 +71,19 @@ _OPTIONS: dict[str, dict[str, Any]] = {
             "joint",
             "sources",
             "joint-sources",
+            "template",
         ],
         "help": "the first two are emulators, and the others run the integral"
-        " (stand-in; for real data, wide)",
+        " (stand-in; for real data, wide); template is the kSZ shape of --spectra",
     },
     "--measurements": {
         **{"type": _names, "action": "extend", "metavar": "NAME,..."},
-        "help": "spt3g, spt or gorce22; and planck-tau, planck-lcdm or planck",
+        "help": "spt3g, spt or gorce22; and planck-tau, planck-lcdm or planck;"
+        " mcgreer15, davies18, wang20, mason18",
     },
     "--survey": {
-        **{"choices": ["so-lat", "stage4", *ILC_SURVEYS], "metavar": "NAME"},
-        "help": f"the paper's so-lat or stage4, or a noise curve: {', '.join(ILC_SURVEYS)}",
+        **{"choices": [*CHANNEL_SURVEYS, *ILC_SURVEYS], "metavar": "NAME"},
+        "help": f"{', '.join(CHANNEL_SURVEYS)}; or a noise curve: {', '.join(ILC_SURVEYS)}",
     },
     "--f-sky": {"type": _number, "metavar": "F", "help": "change the survey's sky fraction"},
     "--beam": {"type": _number, "metavar": "FWHM", "help": "change its beam, in arcmin"},
@@ -102,6 +103,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "MEAN,SIGMA",
         "help": "on a_hksz, in uK^2 (flat)",
     },
+    "--covariance": {
+        "metavar": "FILE",
+        "help": "a full covariance in uK^4, or the SACC file of it",
+    },
+    "--ell-min": {"type": _number, "metavar": "L", "help": "leave out the bands below this"},
+    "--ell-max": {"type": _number, "metavar": "L", "help": "and those above this"},
+    "--cmb": {"metavar": "FILE", "help": "hold the spectra's primary CMB at this ell and D_ell"},
     "--seed": {"type": _seed, "default": 0, "help": "of the random numbers (0)"},
     "--quiet": {"action": "store_true", "help": "show no progress"},
     "--out": {"metavar": "DIR", "help": "write the results and the figures here"},
@@ -109,6 +117,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 _MODEL = ("--emulator", "--model", "--template")
 _PROBLEM = (*_MODEL, "--measurements", "--setup", "--fix", "--free", "--late-prior")
 _FIT_OPTIONS = (*_PROBLEM, "--seed", "--out")
+_DATA = ("--covariance", "--ell-min", "--ell-max", "--cmb")
 _SURVEY = (
     "--survey",
     "--f-sky",
@@ -152,15 +161,19 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("fisher", "a Fisher forecast, and what improves it", *_PROBLEM, *_SURVEY, "--ell")
     add("--at", **_PAIRS, help="changes to the model's fiducial point")
 
-    add = command("fit", "fit band powers, published measurements or both", *_FIT_OPTIONS)
+    add = command(
+        "fit", "fit band powers, spectra or published measurements", *_FIT_OPTIONS, *_DATA
+    )
     add("file", metavar="FILE", nargs="?", help="columns ell, D_ell and sigma, in uK^2; or SACC")
-    add("--covariance", metavar="FILE", help="a full covariance, in uK^4")
+    add("--spectra", metavar="PATH", help="a telescope's published spectra, in place of FILE")
     add("--windows", metavar="FILE", help="columns ell, and then each band's weights on D_ell")
-    add("--ell-min", type=_number, default=0, metavar="L", help="leave out the bands below this")
-    add("--ell-max", type=_number, default=math.inf, metavar="L", help="and those above this")
     add("--quantity", choices=["C_ell", "D_ell"], help="what a SACC file holds")
     add("--tracers", type=_names, metavar="A,B", help="the spectrum to take from a SACC file")
     add("--sky", action=argparse.BooleanOptionalAction, help="real data (unless they are our mock)")
+
+    add = command("extract", "kSZ band powers from a telescope's spectra", *_DATA, "--seed")
+    add("spectra", metavar="PATH", help="the published data set")
+    add("--out", metavar="FILE", required=True, help="the table to write")
 
     add = command("template", "write a template for fgspectra, mflike or candl", *_MODEL)
     add("--at", **_PAIRS, help="changes to the fiducial point of the model (joint)")
@@ -171,6 +184,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("sbc", "check the error bars, on mocks of the prior", *_FIT_OPTIONS, *_SURVEY)
     add("--fits", type=int, default=1000, metavar="N", help="up to 1,000,000 (1,000)")
     add("--ell", **_OPTIONS["--ell"])
+    add("--spectra", action="store_true", help="mock every pair of the survey's channels")
     add("--chunk", type=int, metavar="N", help="fits in hand at a time; it changes no result")
     add("--quiet", **_OPTIONS["--quiet"])
 

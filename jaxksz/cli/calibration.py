@@ -17,7 +17,7 @@ def sbc(options: Namespace) -> Report:
     report = jk.sbc(
         fits=options.fits,
         key=jax.random.key(options.seed),
-        survey=survey,
+        survey=survey.spectra() if options.spectra else survey,
         ell=options.ell,
         chunk=options.chunk,
         path=folder and folder / "calibration.h5",

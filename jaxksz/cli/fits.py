@@ -12,7 +12,8 @@ import numpy as np
 import jaxksz as jk
 
 from .._core.io.text import as_text
-from ..inference.problem import default_model
+from .._core.io.writing import check_writable
+from ..inference.choices import default_model
 from ..interop.sacc import read_bands
 from ..models.model import EmulatorModel
 from ..observation.measurements import PATCHY
@@ -20,9 +21,11 @@ from ..observation.mocks import A_HKSZ
 from ..observation.setups import SETUPS, as_setup
 from ..observation.surveys import SURVEYS
 from ..simulations import loreli
+from ..survey_names import CHANNEL_SURVEYS
 from .choices import chosen_model, chosen_surveys, chosen_template, default_point, model_options
 from .report import NOT_CONVERGED, Report, by_name, made_folder, save_figure
 
+_NOT_THE_PAPERS = {*CHANNEL_SURVEYS} - {*SURVEYS}
 # The paper's Table 3: the mean, CI68+ / 2 and b*.
 TABLE_3 = {
     "so-lat": {
@@ -45,14 +48,7 @@ TABLE_3 = {
 
 
 def fit(options: Namespace) -> Report:
-    if options.file is None and not options.measurements:
-        raise jk.InputError("there is nothing to fit: give a FILE, --measurements or both")
-    data = read_bands(
-        options.file, options.covariance, options.windows, options.quantity, options.tracers
-    )
-    if data is None and (options.ell_min, options.ell_max) != (0, math.inf):
-        raise jk.InputError("--ell-min and --ell-max go with a FILE of band powers")
-    data = data and data.between(options.ell_min, options.ell_max)
+    data = _data(options)
     named = options.model or options.emulator
     model = (
         chosen_model(options)
@@ -67,6 +63,40 @@ def fit(options: Namespace) -> Report:
     return _report([posterior], _as_json(posterior), repr(posterior))
 
 
+def _data(options: Namespace) -> Any:
+    if options.spectra:
+        if options.file or options.windows or options.quantity or options.tracers:
+            raise jk.InputError("--spectra takes no FILE, --windows, --quantity or --tracers")
+        return _spectra(options)
+    if options.cmb:
+        raise jk.InputError("--cmb goes with --spectra")
+    if options.file is None and not options.measurements:
+        raise jk.InputError("there is nothing to fit: give a FILE, --spectra or --measurements")
+    data = read_bands(
+        options.file, options.covariance, options.windows, options.quantity, options.tracers
+    )
+    if data is None and (options.ell_min, options.ell_max) != (None, None):
+        raise jk.InputError("--ell-min and --ell-max go with a FILE of band powers")
+    return data and data.between(
+        options.ell_min or 0, math.inf if options.ell_max is None else options.ell_max
+    )
+
+
+def _spectra(options: Namespace) -> Any:
+    names = "covariance", "cmb", "ell_min", "ell_max"
+    return jk.read_spectra(options.spectra, **{name: getattr(options, name) for name in names})
+
+
+def extract(options: Namespace) -> Report:
+    check_writable(options.out, "band-power table")
+    bands = jk.ksz_bandpowers(_spectra(options), key=jax.random.key(options.seed))
+    bands.write(options.out)
+    arrays = {name: getattr(bands, name).tolist() for name in ("ell", "d_ell", "covariance")}
+    return Report(
+        arrays | {"data": bands.origin, "out": options.out}, f"{bands!r}\nWrote {options.out}"
+    )
+
+
 def forecast(options: Namespace) -> Report:
     model, folder = chosen_model(options), made_folder(options.out)
     emulator = model.function if isinstance(model, EmulatorModel) else None
@@ -77,7 +107,9 @@ def forecast(options: Namespace) -> Report:
     real = stands_in and not options.at and all(survey.name in SURVEYS for survey in surveys)
     point = default_point(model.domain) | by_name(options.at, model)
     a_hksz = point.pop("a_hksz", A_HKSZ if model.needs_template else None)
-    both = stands_in and not any(survey.residual for survey in surveys)
+    both = stands_in and not any(
+        survey.residual or survey.name in _NOT_THE_PAPERS for survey in surveys
+    )
     setups = [options.setup] if options.setup else list(SETUPS) if both else ["realistic"]
 
     posteriors = []

@@ -15,7 +15,15 @@ from .cache import keep_compilations
 
 BAD_INPUT = 2
 # These run their compiled programs so briefly that optimising them fully costs more than it saves.
-_OPTIMISATION = {"spectrum": 0, "predict": 0, "fisher": 0, "template": 0, "fit": 1, "forecast": 1}
+_OPTIMISATION = {
+    "spectrum": 0,
+    "predict": 0,
+    "fisher": 0,
+    "template": 0,
+    "fit": 1,
+    "forecast": 1,
+    "extract": 1,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -71,7 +71,7 @@ class Effort:
         steps = min(max(density.dimensions, 3), 5) if emulated and chains == FEW_CHAINS else 16
         thin = problem.may_be_thin and bool(density.prior.sampled)
         lengths = min(blocks, int(max_draws) // BLOCK), int(ess), int(max_draws), steps
-        return cls(chains, *lengths, thin, problem.data.ell.size + problem.figures)
+        return cls(chains, *lengths, thin, problem.count)
 
     @property
     def attempts(self) -> int:

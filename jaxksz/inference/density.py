@@ -14,11 +14,12 @@ from .._core.module import Module
 from .._core.numerics import matmul
 from ..likelihoods.bands import BIAS, Amplitudes, BandLikelihood
 from ..likelihoods.base import AbstractLikelihood
+from ..likelihoods.foregrounds import ForegroundLikelihood
 from ..likelihoods.gaussian import Gaussian, Solution, solve, solve_quickly
 from ..models.prediction import Prediction
-from ..observation.measurements import PATCHY
+from ..observation.measurements import KSZ, PATCHY
 from ..physics.history_arrays import MovedHistory
-from .priors import Prior
+from .priors.prior import Prior
 
 LOG_LIKELIHOOD = "log_likelihood"
 CHI_SQUARED = "chi_squared"
@@ -65,8 +66,9 @@ class Density(Module):
     derived: tuple[str, ...] = eqx.field(static=True)
     places: tuple[tuple[int, ...], ...] = eqx.field(static=True)
     """Of each other likelihood's multipoles, among those elsewhere."""
-    pivot: int | None = eqx.field(static=True)
-    """The place of ell = 3000 there, if the patchy D_3000 is reported."""
+    pivot: int = eqx.field(static=True)
+    """The place of ell = 3000 there, and the spectra that are reported at it."""
+    at_pivot: tuple[str, ...] = eqx.field(static=True)
     needs_derived: bool = eqx.field(static=True)
     needs_spectrum: bool = eqx.field(static=True)
 
@@ -83,18 +85,23 @@ class Density(Module):
     @property
     def dimensions(self) -> int:
         """Of the sampler's position. If nothing need be sampled, it has one that is idle."""
-        return max(len(self.prior.sampled) + self.latent, 1)
+        return max(len(self.prior.sampled) + len(self.prior.guided) + self.latent, 1)
 
     def from_position(self, position: Array) -> tuple[dict[str, Any], Any, Array]:
         """The parameters, the log of their prior over a standard normal, and the latent normals."""
-        latent = position[len(self.prior.sampled) :][: self.latent]
-        return *self.prior.from_normals(position), latent
+        prior, rest = self.prior, position[len(self.prior.sampled) :]
+        values, log_weight = prior.from_normals(position)
+        if prior.guided:
+            marginals = {name: prior.marginals[name] for name in prior.guided}
+            more, weight = self.bands.observed.guide.from_normals(rest[: len(marginals)], marginals)
+            values, log_weight = values | more, log_weight + weight
+        return values, log_weight, rest[len(prior.guided) :][: self.latent]
 
     @property
     def extras(self) -> tuple[str, ...]:
         """What is reported beside the free parameters and the derived numbers."""
         bias = BIAS not in self.prior.marginals and self.normals[2]
-        return *([BIAS] if bias else []), *([] if self.pivot is None else [PATCHY])
+        return *([BIAS] if bias else []), *self.at_pivot
 
     @property
     def _amplitude_priors(self) -> Amplitudes | None:
@@ -118,7 +125,9 @@ class Density(Module):
 
     def of_bands(self, prediction: Prediction, values: Mapping[str, Any]) -> Gaussian:
         at_nodes = prediction.with_spectra(lambda spectrum: spectrum[: self.nodes])
-        own = self.bands.gaussian(at_nodes, values, self.prior.integrated, self._amplitude_priors)
+        added = (x.in_bands(values) for x in self.others if isinstance(x, ForegroundLikelihood))
+        amplitudes = self.prior.integrated, self._amplitude_priors
+        own = self.bands.gaussian(at_nodes, values, *amplitudes, foregrounds=next(added, None))
         return own._replace(across=self.elsewhere.across if self.normals[2] else None)
 
     def outcome(self, values: dict[str, Any], normals: Any, solver: Any = solve) -> Outcome:
@@ -179,7 +188,8 @@ class Density(Module):
 
     def reported(self, sky: Prediction, values: Mapping[str, Any]) -> dict[str, Any]:
         found = {name: values[name] for name in self.prior.marginals}
-        derived = sky.derived | ({} if self.pivot is None else {PATCHY: sky.patchy[self.pivot]})
+        spectra = {PATCHY: sky.patchy, KSZ: sky.total}
+        derived = sky.derived | {name: spectra[name][self.pivot] for name in self.at_pivot}
         return found | {name: derived[name] for name in (*self.derived, *self.extras)}
 
     def completed(self, position: Array, solution: Solution, spare: Array) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from ..errors import InputError
 from ..likelihoods.bands import BIAS
 from ..models.library import as_model
 from ..observation.mocks import mock
+from ..observation.spectra.spectra import Spectra
 from ..observation.surveys import Survey
 from ..observation.windows import Windows
 from .density import Density, Outcome
@@ -76,7 +77,7 @@ class Fisher(Printed, Module):
 def fisher(
     parameters: Any,
     *,
-    survey: str | Survey = "stage4",
+    survey: str | Survey | Spectra = "stage4",
     ell: Any = None,
     delta_ell: Any = None,
     windows: Windows | None = None,
@@ -101,7 +102,7 @@ def fisher(
         parameters = {name: value for name, value in parameters.items() if name not in truth}
     bands = {"ell": ell, "delta_ell": delta_ell, "windows": windows}
     data = mock(parameters, survey=survey, a_hksz=a_hksz, **bands, **shared)
-    if data.is_stack:
+    if data.d_ell.ndim > 1:
         raise InputError("fisher takes one set of parameters: use jax.vmap for many")
     problem, truth = Problem(data, **options), data.truth | truth
     free = tuple(name for name in problem.free if name != BIAS)

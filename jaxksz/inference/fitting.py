@@ -20,6 +20,7 @@ from ..observation.bandpowers import Bandpowers
 from ..observation.late import Template
 from ..observation.measurements import Measurements
 from ..observation.setups import Setup
+from ..observation.spectra.spectra import Spectra
 from ..samplers.diagnostics import MIN_ESS
 from .attempts import FEW_CHAINS, MAX_ESS, Effort, Verdict
 from .density import LOG_LIKELIHOOD, Density
@@ -31,7 +32,7 @@ MAX_STACK_ESS = 20_000_000  # fits times `ess`; their draws then take about 2 GB
 
 
 def fit(
-    data: Bandpowers | None = None,
+    data: Bandpowers | Spectra | None = None,
     *,
     key: jax.Array,
     model: Any = None,
@@ -52,11 +53,13 @@ def fit(
     """Sample the posterior of `numpyro_model`, until it has converged. It can be traced.
 
     Args:
-        data: band powers. They can be left out if there are measurements or other likelihoods.
+        data: kSZ band powers, or a telescope's `Spectra`. They can be left out if there are
+            measurements or other likelihoods.
         key: a JAX random key.
         model: a `Model`, an `Emulator` or its file, a `StandIn`, or a name. By default it is a
             mock's own, and for all other data "wide". That, "parametric", "joint", "sources" and
-            "joint-sources" run the integral. "stand-in" and "21cmfast" are emulators.
+            "joint-sources" run the integral. "stand-in" and "21cmfast" are emulators. For `Spectra`,
+            "template" is their own kSZ shape with a free amplitude.
         emulator: an `Emulator`, its file or "21cmfast", in place of `model`.
         measurements: published ones by name, such as "spt3g", or each a `Constraint`.
             Held parameters that they bear on are freed.
@@ -119,7 +122,7 @@ def fit(
 
 
 def fit_many(
-    data: Bandpowers | Iterable[Bandpowers],
+    data: Bandpowers | Spectra | Iterable[Bandpowers],
     *,
     key: jax.Array,
     ess: int = MIN_ESS,
@@ -141,9 +144,12 @@ def fit_many(
     """
     if is_traced(*jax.tree.leaves((data, key))):
         raise InputError("fit_many cannot be traced: use jax.vmap of fit")
-    data = Bandpowers.stack(data)
+    if isinstance(data, Spectra):
+        data = data.with_changes(d_ell=np.atleast_2d(data.d_ell))
+    else:
+        data = Bandpowers.stack(data)
     most = MAX_STACK_ESS // max(ess, MIN_ESS)
-    enforce([within("the number of fits", len(data), 1, most, "what fit_many can hold")])
+    enforce([within("the number of fits", len(data.d_ell), 1, most, "what fit_many can hold")])
     return _warned(fit_stack(Problem.of(data, options), key, 0, ess, max_draws))
 
 
@@ -207,6 +213,7 @@ def _fit(problem: Problem, density: Density, seeds: Any, *how: Any) -> Posterior
     fixed, observed, measured = density.own_parts()
     observed = for_each(observed, data.covariance.ndim > 2)._replace(
         data=for_each(observed.data, data.is_stack),
+        guide=for_each(observed.guide, data.is_stack),
         offset=scalars(observed.offset),
         chi_squared_left_out=scalars(observed.chi_squared_left_out),
     )
@@ -214,6 +221,7 @@ def _fit(problem: Problem, density: Density, seeds: Any, *how: Any) -> Posterior
     own = scalars(fixed), observed, [for_each(x, x.ndim > other.data.ndim) for x, other in pairs]
     with jax.enable_x64(density.bands.needs_float64 or jax.enable_x64.value):
         verdict = sample(density, own, seeds, *how)
+    data = problem.given
     data = replaced(
         data,
         d_ell=for_each(data.d_ell, data.is_stack),
@@ -237,13 +245,14 @@ def _posterior(problem: Problem, density: Density, verdict: Verdict) -> Posterio
         chi_squared=verdict.chi_squared,
         fixed=OrderedDict(problem.prior.fixed),
         bounds=problem.prior.ends,
-        data=problem.data,
+        data=problem.given,
+        foregrounds=tuple(problem.foregrounds),
         density=density,
         setup=problem.setup,
         template=str(problem.template),
         assumptions=problem.assumptions,
         p_value=verdict.p_value,
         catalogue=problem.model.name,
-        figures=problem.figures,
+        figures=problem.count - problem.given.ell.size,
         amplitudes=problem.amplitudes,
     )

@@ -12,13 +12,13 @@ from .._core.checks import all_hold
 from .._core.numerics import namespace
 from ..errors import InputError
 from ..likelihoods.gaussian import Gaussian, solve, solve_quickly
-from ..observation.bandpowers import Bandpowers
+from .choices import Data
 from .density import Density
-from .marginals import Marginal
+from .priors.marginals import Marginal
 from .problem import Problem
 
 
-def numpyro_model(data: Bandpowers | None = None, **options: Any) -> dict[str, Any]:
+def numpyro_model(data: Data | None = None, **options: Any) -> dict[str, Any]:
     """The posterior that `fit` samples, for any NumPyro kernel or inside a model of yours.
 
     Each free parameter is a sample site. patchy and the derived numbers are deterministic sites,

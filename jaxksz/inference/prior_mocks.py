@@ -4,23 +4,21 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._core.arrays import as_floats
 from .._core.checks import enforce, require_key, whole_number, within
 from .._core.module import Module
 from .._core.numerics import covariance_root, matmul
 from ..likelihoods.truncated import normal_share
 from ..models.library import as_model
 from ..observation.bandpowers import MAX_COVARIANCE_ENTRIES, Bandpowers
-from ..observation.binning import Binning
-from ..observation.mocks import coloured, mock_origin
+from ..observation.binning import BandNoise, Binning
+from ..observation.mocks import check_no_bands, coloured, foregrounds_note, mock_origin
 from ..observation.provenance import MadeBy
-from ..observation.setups import Setup
+from ..observation.spectra.spectra import Spectra
 from ..observation.surveys import Survey
 from ..observation.windows import Windows
 from .density import Density
@@ -33,12 +31,12 @@ _BATCH, _BATCH_ENTRIES = 256, 2**21  # the most mocks at a time, and entries in 
 def prior_mock(
     *,
     key: jax.Array,
-    survey: str | Survey = "stage4",
+    survey: str | Survey | Spectra = "stage4",
     ell: Any = None,
     delta_ell: Any = None,
     windows: Windows | None = None,
     **options: Any,
-) -> Bandpowers:
+) -> Any:
     """One mock, with its truth from the prior and with noise and the model's error drawn.
 
     It can be traced. The arguments are those of `prior_mocks`.
@@ -54,12 +52,12 @@ def prior_mocks(
     count: int,
     *,
     key: jax.Array,
-    survey: str | Survey = "stage4",
+    survey: str | Survey | Spectra = "stage4",
     ell: Any = None,
     delta_ell: Any = None,
     windows: Windows | None = None,
     **options: Any,
-) -> Bandpowers:
+) -> Any:
     """The stack of `count` mocks that `sbc` fits. Each depends only on the key and its place.
 
     Args:
@@ -80,13 +78,11 @@ class MockRecipe(Module):
 
     density: Density
     binning: Binning
-    survey: Survey
-    delta_ell: Any
+    noise: BandNoise
     shapes: dict[str, Any]
     error_root: Any
     added_variance: Any
     late_errors: Any
-    setup: Setup = eqx.field(static=True)
 
 
 class MockMaker:
@@ -94,10 +90,7 @@ class MockMaker:
         self, survey: Any, ell: Any, delta_ell: Any, windows: Any, options: Mapping[str, Any]
     ) -> None:
         check_options(options)
-        model, survey = (
-            as_model(options.get("model"), options.get("emulator")),
-            Survey.named(survey),
-        )
+        model = as_model(options.get("model"), options.get("emulator"))
         given = options.get("model") if options.get("emulator") is None else options["emulator"]
         self._made_by = MadeBy.of(model, given, bool(options.get("sky")))
         self._options: Any = {
@@ -106,38 +99,48 @@ class MockMaker:
             "emulator": None,
             "sky": bool(options.get("sky")),
         }
-        binning = Binning.of(model, options.get("template") or "gorce", ell, windows, survey)
-        count = binning.ell.size
-        enforce([within("the number of bands", count, 1, MAX_BANDS, "the range for mocks")])
-        blank = Bandpowers(binning.ell, np.zeros(count), np.ones(count), windows=binning.windows)
-        problem = self.problem = Problem(blank, **self._options, _mocking=True)
-        binning.errors(survey, problem.setup, 0 * binning.nodes, delta_ell)  # or raise
+        if isinstance(survey, Spectra):
+            check_no_bands(ell, delta_ell, windows)
+            problem = Problem(
+                survey.with_changes(observed="", truth={}), **self._options, _mocking=True
+            )
+            binning, count, self.survey = problem.binning, problem.count, survey.survey
+            noise, self._note = BandNoise(0.0, 0.0, problem.data.covariance, None), ""
+        else:
+            survey = Survey.named(survey)
+            binning = Binning.of(model, options.get("template") or "gorce", ell, windows, survey)
+            count, self.survey = binning.ell.size, survey.name
+            enforce([within("the number of bands", count, 1, MAX_BANDS, "the range for mocks")])
+            blank = Bandpowers(
+                binning.ell, np.zeros(count), np.ones(count), windows=binning.windows
+            )
+            problem = Problem(blank, **self._options, _mocking=True)
+            noise = binning.noise(survey, problem.setup, delta_ell)
+            self._note = foregrounds_note(survey, problem.setup)
+        self.problem = problem
         density, root = problem.density(), None
         if (error := density.bands.error) is not None:
             _, among, across = density.elsewhere
             root = covariance_root(np.block([[error, across.T], [across, among]]))
-        self._batch = min(_BATCH_ENTRIES // count**2, _BATCH)
-        delta_ell = None if delta_ell is None else as_floats(delta_ell)
+        self._batch = max(min(_BATCH_ENTRIES // count**2, _BATCH), 8)
         self.recipe = MockRecipe(
             density,
             binning,
-            survey,
-            delta_ell,
+            noise,
             problem.shapes(),
             root,
             problem.added_variance,
             problem.late_errors(),
-            problem.setup,
         )
 
-    def problem_for(self, data: Bandpowers) -> Problem:
+    def problem_for(self, data: Bandpowers | Spectra) -> Problem:
         return Problem(data, **self._options)
 
     def program(self, key: jax.Array) -> bytes:
         """The text of all the arithmetic in a mock."""
         return _draw_many.lower(self.recipe, key, 0, self._batch).as_text().encode()
 
-    def stack(self, key: jax.Array, start: int, stop: int) -> Bandpowers:
+    def stack(self, key: jax.Array, start: int, stop: int) -> Any:
         """Batches have a fixed size and fixed places, so that each mock's arithmetic is fixed."""
         size = self._batch
         firsts, skipped = range(start - start % size, stop, size), start % size
@@ -147,25 +150,27 @@ class MockMaker:
             *jax.tree.map(lambda *parts: np.concatenate(parts, dtype=float)[rows], *batches)
         )
 
-    def packed(self, d_ell: Any, errors: Any, truth: dict[str, Any], measured: Any) -> Bandpowers:
+    def packed(self, d_ell: Any, errors: Any, truth: dict[str, Any], measured: Any) -> Any:
         problem = self.problem
-        for likelihood, drawn in zip(problem.published, measured, strict=True):
+        rest = measured.pop() if problem.split else None
+        for likelihood, drawn in zip(problem.published, measured, strict=False):
             truth |= {name: drawn[..., i] for i, name in enumerate(drawn_names(likelihood))}
         # As they were given, so that a fit can still compile them in.
         held = {n: x + np.zeros(d_ell.shape[:-1]) for n, x in problem.prior.fixed.items()}
-        about = "a draw of the prior, the noise and the model's error"
-        return Bandpowers(
-            problem.data.ell,
-            d_ell,
-            **errors,
-            windows=problem.data.windows,
-            truth=truth | held,
-            origin=f"{about}, as {mock_origin(problem.model)}",
-            survey=self.recipe.survey.name,
-            setup=problem.setup,
-            template=problem.template,
-            made_by=self._made_by,
-        )
+        drawn = "a draw of the prior, the noise and the model's error"
+        about: Any = {
+            "truth": truth | held,
+            "origin": f"{drawn}, as {mock_origin(problem.model)}{self._note}",
+            "survey": self.survey,
+            "setup": problem.setup,
+            "template": problem.template,
+            "made_by": self._made_by,
+        }
+        if problem.split:
+            return problem.split.spectra.with_changes(
+                d_ell=problem.split.joined(d_ell, rest), **about
+            )
+        return Bandpowers(problem.data.ell, d_ell, **errors, windows=problem.data.windows, **about)
 
 
 @jax.jit
@@ -191,9 +196,12 @@ def _draw(recipe: MockRecipe, key: Array) -> tuple[Any, ...]:
     spectrum += sum(values[name] * shape for name, shape in recipe.shapes.items())
     for term in density.bands.varying:
         spectrum += values[term.name] * term(np.array(density.bands.nodes), values)
-    stated = binning.errors(recipe.survey, recipe.setup, spectrum, recipe.delta_ell)
+    stated = recipe.noise.errors(spectrum)
     bands, elsewhere = density.of_bands(prediction, values), jnp.zeros(())
-    d_ell, extra = matmul(of_late, recipe.late_errors) - bands.residual, recipe.added_variance
+    d_ell, extra = (
+        matmul(of_late, recipe.late_errors) + density.bands.observed.data - bands.residual,
+        recipe.added_variance,
+    )
     if "sigma" in stated:
         d_ell += jnp.sqrt(stated["sigma"] ** 2 + extra) * of_noise
     else:

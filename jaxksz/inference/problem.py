@@ -17,20 +17,24 @@ from ..errors import InputError
 from ..likelihoods.bands import BIAS, BandLikelihood, Observed
 from ..likelihoods.base import AbstractLikelihood, as_likelihoods
 from ..likelihoods.compression import compress
+from ..likelihoods.foregrounds import split
 from ..likelihoods.measurements import Measured, likelihoods_of
 from ..models.emulation.emulator import Emulator
-from ..models.library import as_model
-from ..models.model import PIVOT, Model
+from ..models.library import OWN_TEMPLATE, as_model
+from ..models.model import PIVOT
 from ..observation.bandpowers import Bandpowers
 from ..observation.binning import Binning
 from ..observation.curves import published_emulator_error
 from ..observation.late import A_HKSZ, Template, as_template, late_template, shape_errors
-from ..observation.measurements import PATCHY, TOTAL, Constraint, Measurements, as_constraints
+from ..observation.measurements import KSZ, PATCHY, TOTAL, Constraint, Measurements, as_constraints
 from ..observation.setups import Setup, as_setup
+from ..observation.spectra.spectra import Spectra
 from ..observation.terms import as_terms
 from ..simulations.catalogue import FIT_NAMES
+from .choices import Data, check_together, default_model, heading, is_sky
 from .density import Density, Elsewhere
-from .priors import Prior
+from .priors.guide import Guide
+from .priors.prior import Prior
 
 A_BIAS_SIGMA = 0.038
 _MOST_WITH_ERROR = 128  # bands, since a model's error needs their covariance inverted at each step
@@ -46,7 +50,7 @@ class Problem:
 
     def __init__(
         self,
-        data: Bandpowers | None,
+        data: Data | None,
         *,
         model: Any = None,
         emulator: Emulator | PathLike | None = None,
@@ -64,11 +68,20 @@ class Problem:
     ) -> None:
         self.constraints = as_constraints(measurements)
         self.terms, self._own = as_terms(terms), as_likelihoods(likelihoods)
-        self._gather(data, _mocking)
+        if data is None and not (self.constraints or self._own):
+            raise InputError("there is nothing to fit: give band powers, measurements or both")
+        require_type("data", data, Data | None, "Bandpowers or Spectra")
+        given = data or Bandpowers.empty("")
+        self.setup = as_setup(setup or given.setup or "realistic")
+        named = model is not None or emulator is not None
+        model = as_model(model, emulator) if named else default_model(given, self.setup)
+        self.sky = is_sky(given, model, self.setup, self.constraints) if sky is None else sky
+        if self.sky and self.setup.published_error:
+            raise InputError("a fit to the sky needs the realistic set-up's model error")
+        check_together(given, model, self.setup, self.constraints)
+        self._gather(given, model.name == OWN_TEMPLATE, _mocking)
         data = self.data
-        self.setup = as_setup(setup or data.setup or "realistic")
         fixed, free = as_dict(fixed), [free] if isinstance(free, str) else list(free)
-        model, self.sky = self._chosen(model, emulator, sky)
         if self.sky:
             model = model.for_sky()
             free += [name for name in model.nuisances if name not in fixed]
@@ -108,35 +121,24 @@ class Problem:
         self.prior = Prior.over(model.domain, nuisances, truth=truth, **choices)
         self.free = tuple(n for n in (*model.domain.names, *nuisances) if n in self.prior.marginals)
         low, high = model.ell_range
-        quoted = (self.sky or self.constraints) and "patchy" in model.returns
-        quoted = quoted and low <= PIVOT <= high
-        self.derived = (*model.derived, PATCHY) if quoted else model.derived
+        quoted = {
+            KSZ: self.split is not None and KSZ not in known,
+            PATCHY: "patchy" in model.returns and (self.sky or self.constraints or self.split),
+        }
+        self.at_pivot = tuple(name for name in quoted if quoted[name] and low <= PIVOT <= high)
 
     @classmethod
-    def of(cls, data: Bandpowers | None, options: Mapping[str, Any], **private: Any) -> "Problem":
+    def of(cls, data: Data | None, options: Mapping[str, Any], **private: Any) -> "Problem":
         check_options(options)
         return cls(data, **options, **private)
 
-    def _chosen(self, model: Any, emulator: Any, sky: bool | None) -> tuple[Model, bool]:
-        """The model, and whether the data are the sky. By default their origin decides."""
-        made_by, paper = self.data.made_by, self.setup.published_error
-        named = model is not None or emulator is not None
-        model = as_model(model, emulator) if named else default_model(self.data, self.setup)
-        if sky is None and (made_by or _simulates(self.data, model)):
-            sky = bool(made_by and made_by.sky)
-        elif sky is None:  # the paper's set-up compares with simulations as they are
-            sky = not paper or any(constraint.observed for constraint in self.constraints)
-        if sky and paper:
-            raise InputError("a fit to the sky needs the realistic set-up's model error")
-        return model, sky
-
-    def _gather(self, data: Any, mocking: bool) -> None:
-        if data is None and not (self.constraints or self._own):
-            raise InputError("there is nothing to fit: give band powers, measurements or both")
-        require_type("data", data, Bandpowers | None, "Bandpowers")
+    def _gather(self, data: Any, own_template: bool, mocking: bool) -> None:
         named = [*map(str, self.constraints), *(type(own).__name__ for own in self._own)]
-        origin = "; ".join([*([data.origin] if data else []), *named])
-        data, others = data or Bandpowers.empty(origin), list(self._own)
+        origin, others = "; ".join(filter(None, [data.origin, *named])), list(self._own)
+        self.split = split(data, own_template=own_template) if isinstance(data, Spectra) else None
+        if self.split:
+            ksz, rest = self.split.of(data.d_ell)
+            data = data.as_bands(self.split.ell, ksz, self.split.covariance)
         self.bands_measured = data.ell.size
         for constraint in self.constraints:
             parts = list(likelihoods_of(constraint))
@@ -147,7 +149,19 @@ class Problem:
             others += parts
         self.data, self.published = replaced(data, origin=origin), others
         self.others = tuple(_as_drawn(other, data.truth) for other in others)
-        self.figures = sum(np.size(other.data) for other in others)
+        self.given = self.data
+        """The data as users know them: for a telescope's spectra, every band of every pair."""
+        if self.split:
+            spectra = self.split.spectra
+            self.published = [*others, self.split.likelihood(np.atleast_2d(rest)[0])]
+            self.others += (self.split.likelihood(rest),)
+            self.given = replaced(spectra.all_bands(), origin=origin)
+        self.count = data.ell.size + sum(np.size(other.data) for other in self.published)
+
+    @property
+    def foregrounds(self) -> Mapping[str, Any]:
+        """The priors of their parameters."""
+        return self.split.spectra.foregrounds.priors if self.split else {}
 
     def _nuisances(self) -> dict[str, Any]:
         flat = dist.Uniform(*np.array([self.model.least_late, _MOST_LATE]), validate_args=False)
@@ -156,7 +170,7 @@ class Problem:
             found[BIAS] = _BIAS_PRIOR
         taken = {*self.model.domain.names, *self.model.returns, *FIT_NAMES}
         declared = [{term.name: term.prior, **term.nuisances} for term in self.terms]
-        for own in [*declared, *(other.nuisances for other in self._own)]:
+        for own in [self.foregrounds, *declared, *(other.nuisances for other in self._own)]:
             for name, prior in own.items():
                 if name in taken or found.setdefault(name, prior) is not prior:
                     raise InputError(f"the name {name} is taken: give that nuisance another")
@@ -168,7 +182,7 @@ class Problem:
 
     @property
     def reported(self) -> tuple[str, ...]:
-        return (*self.free, *self.derived)
+        return (*self.free, *self.model.derived, *self.at_pivot)
 
     @property
     def heading(self) -> tuple[str, ...]:
@@ -192,8 +206,15 @@ class Problem:
             f"{name} {own}"
             for name, own in self.prior.marginals.items()
             if own.density is not None and name not in ("a_hksz", BIAS)
+            if own.density is not self.foregrounds.get(name)
         ]
         lines = {"Late signal": ", ".join(parts), "Priors": "; ".join(shaped)}
+        if self.split:
+            spectra = self.split.spectra
+            errors = "the calibration" + " and the primary CMB" * bool(len(spectra.cmb_errors))
+            lines["Foregrounds"] = (
+                f"{', '.join(spectra.foregrounds.parts)}; marginalised, with {errors}"
+            )
         return tuple(f"{title}: {text}" for title, text in lines.items() if text)
 
     @property
@@ -250,16 +271,21 @@ class Problem:
         kept, observed = np.arange(self.data.ell.size), self._observed()
         if for_sampling:
             observed = jax.tree.map(_in_float64, observed)
-            if model.needs_template:
+            if model.needs_template and not self.split:
                 own = prior.marginals.get("a_hksz")
                 observed = observed.less_template(*((own.lower, own.upper) if own else (0, 100)))
             if model.smooth and not varying:
                 kept, observed = compress(binning, observed)
+            if self.split and (prior := prior.guiding(self.foregrounds)).guided:
+                marginals = {name: prior.marginals[name] for name in prior.guided}
+                held = {name: x for name, x in prior.fixed.items() if name in self.foregrounds}
+                guide = Guide.for_foregrounds(self.split, marginals, held)
+                observed = observed._replace(guide=guide)
         nodes = binning.nodes[kept] if binning.matrix is None else binning.nodes
         matrix = None if binning.matrix is None else binning.matrix[kept]
 
         wanted = [np.ravel(as_floats(other.ell)) for other in self.others]
-        extra = np.unique(np.concatenate([[PIVOT] if PATCHY in self.derived else [], *wanted]))
+        extra = np.unique(np.concatenate([[PIVOT] if self.at_pivot else [], *wanted]))
         # a_bias is a fully correlated error. Sampled as one, it is drawn at a further multipole,
         # and an emulator's two set-ups share a compiled program.
         as_error = for_sampling and model.error is not None and not self.may_be_thin
@@ -306,7 +332,8 @@ class Problem:
             nodes=len(nodes),
             derived=model.derived,
             places=tuple(tuple(extra.searchsorted(ell).tolist()) for ell in wanted),
-            pivot=int(extra.searchsorted(PIVOT)) if PATCHY in self.derived else None,
+            pivot=int(extra.searchsorted(PIVOT)),
+            at_pivot=self.at_pivot,
             needs_derived=bool(self._own or {*self.inputs} & {*model.returns}),
             needs_spectrum=any(map(len, wanted)) or bool({*self.inputs} & {*self.amplitudes}),
         )
@@ -337,21 +364,11 @@ class Problem:
         An error in all that the model predicts prevents that. So do today's published figures.
         """
         model, own = self.model, bool(self._own) or any(not c.observed for c in self.constraints)
+        if self.split:  # its foregrounds are as good as an error
+            return False
         if model.error is not None and (model.needs_template or model.uncertain == "total"):
             return False
         return model.forward_mode and (own or bool(self.bands_measured))
-
-
-def default_model(data: Bandpowers | None, setup: Setup) -> Model:
-    if data is not None and data.made_by:
-        return data.made_by.model()
-    is_simulated = data is not None and data.truth and _simulates(data, as_model("stand-in"))
-    return as_model("stand-in" if setup.published_error or is_simulated else "wide")
-
-
-def _simulates(data: Bandpowers, model: Model) -> bool:
-    """Only a simulation has true values for all of a model's parameters."""
-    return {*model.domain.names} - {*model.domain.held} <= {*data.truth}
 
 
 def check_options(options: Mapping[str, Any]) -> None:
@@ -391,20 +408,3 @@ def _as_drawn(likelihood: AbstractLikelihood, truth: Mapping[str, Any]) -> Abstr
     drawn = [on_host(truth[name]) for name in names]
     stacked = namespace(*drawn).stack(drawn, axis=-1)
     return replaced(likelihood, data=stacked.reshape(drawn[0].shape + likelihood.data.shape))
-
-
-def heading(
-    setup: Setup, data: Bandpowers, fixed: Mapping[str, Any], model: str, assumptions: Iterable[str]
-) -> tuple[str, ...]:
-    """What was fitted and with what, for the top of a report."""
-    survey = f", survey {data.survey}" if data.survey else ""
-    held = ", ".join(
-        f"each fit's {name}" if np.ptp(value) else f"{name} = {np.min(value):g}"
-        for name, value in fixed.items()
-    )
-    return (
-        f"Set-up {setup.name}{survey}" + (f"; holding {held}" if held else ""),
-        f"Model: {model}",
-        f"Data: {data.origin}",
-        *assumptions,
-    )

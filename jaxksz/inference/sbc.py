@@ -19,6 +19,7 @@ from .._core.checks import require_key, whole_number
 from .._core.io import files, writing
 from ..errors import FitWarning, InputError
 from ..observation.bandpowers import MAX_COVARIANCE_ENTRIES
+from ..observation.spectra.spectra import Spectra
 from ..observation.surveys import Survey
 from ..observation.windows import Windows
 from ..samplers.diagnostics import MIN_ESS
@@ -35,7 +36,7 @@ def sbc(
     *,
     fits: int = 1000,
     key: jax.Array,
-    survey: str | Survey = "stage4",
+    survey: str | Survey | Spectra = "stage4",
     ell: Any = None,
     delta_ell: Any = None,
     windows: Windows | None = None,
@@ -89,15 +90,15 @@ def sbc(
 
 def _recipe(maker: MockMaker, key: jax.Array, ess: int, max_draws: int | None) -> dict[str, Any]:
     problem, mocks = maker.problem, maker.recipe
-    density, windows, noise = mocks.density, mocks.binning.windows, mocks.survey.residual
+    density, windows = mocks.density, mocks.binning.windows
     recipe = {
         "jaxksz version": version("jaxksz"),
         "key": jax.random.key_data(key),
         "model": [problem.model.name, problem.model.domain.to_json(), _digest(problem.model)],
-        "measurements": [drawn_names(likelihood) for likelihood in problem.published],
+        "measurements": [drawn_names(likelihood)[:1] for likelihood in problem.published],
         "set-up": repr(problem.setup),
-        "survey": [mocks.survey.name, _digest(mocks.survey), noise and noise.digest],
-        "bands": [problem.data.ell, mocks.delta_ell, windows and windows.digest],
+        "survey": [maker.survey, _digest(mocks.noise)],
+        "bands": [problem.data.ell, windows and windows.digest],
         "template or terms": [str(problem.template), _digest(mocks.shapes)],
         "prior": [problem.free, _digest(density.prior)],
         "ess or max_draws": [ess, max_draws],

@@ -57,7 +57,7 @@ def write_sacc(path: PathLike, data: Bandpowers, *, quantity: str = "C_ell") -> 
         "jaxksz_format_version": FORMAT_VERSION,
         "jaxksz_quantity": quantity,
         "jaxksz_origin": ascii(data.origin),
-        "jaxksz_mock": data.tag or "no",
+        "jaxksz_mock": data.tag or "none",
     }
     file.add_tracer("Misc", "ksz", quantity="cmb_temperature")
     file.add_ell_cl(_TYPES[0], "ksz", "ksz", data.ell, data.d_ell / factor, window=window)
@@ -92,10 +92,10 @@ def read_sacc(
         Path(folder, "unpacked").write_bytes(content)
         file = sacc.Sacc.load(f"{folder}/unpacked")
     with naming(path):
-        return _band_powers(sacc, file, quantity, tracers, f"the file {path}")
+        return _band_powers(sacc, file, quantity, tracers, path)
 
 
-def _band_powers(sacc: Any, file: Any, quantity: Any, tracers: Any, origin: str) -> Bandpowers:
+def _band_powers(sacc: Any, file: Any, quantity: Any, tracers: Any, path: PathLike) -> Bandpowers:
     if int(file.metadata.get("jaxksz_format_version", 1)) > FORMAT_VERSION:
         raise InputError("its format version is newer than this jaxksz reads")
     if not (quantity := quantity or file.metadata.get("jaxksz_quantity")):
@@ -133,8 +133,8 @@ def _band_powers(sacc: Any, file: Any, quantity: Any, tracers: Any, origin: str)
         grid, weights = grid[grid > 0], weights[:, grid > 0]
         windows = Windows(grid, weights * factor[:, None] / _to_d_ell(quantity, grid))
     tag, source = (str(file.metadata.get(f"jaxksz_{name}", "")) for name in ("mock", "origin"))
-    mock = {} if tag == "no" else remembered(tag, source.rstrip("'\""), d_ell)
-    return Bandpowers(ell, d_ell, covariance=covariance, windows=windows, origin=origin, **mock)
+    about = remembered(path, *(("", "") if tag == "none" else (tag, source)), d_ell)
+    return Bandpowers(ell, d_ell, covariance=covariance, windows=windows, **about)
 
 
 def _window(sacc: Any, point: Any) -> tuple[np.ndarray, np.ndarray]:

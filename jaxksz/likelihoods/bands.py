@@ -34,6 +34,8 @@ class Observed(NamedTuple):
     """A rough a_hksz, already taken from `data`, which spares float32 a large difference."""
     whiten: Any = None
     chi_squared_left_out: Any = 0.0
+    guide: Any = None
+    """Where the foregrounds are, if there are any."""
 
     def less_template(self, lower: Any, upper: Any) -> "Observed":
         template = self.shapes["a_hksz"]
@@ -89,8 +91,12 @@ class BandLikelihood(Module):
         values: Mapping[str, Any],
         integrated: tuple[str, ...] = (),
         priors: Amplitudes | None = None,
+        foregrounds: Any = None,
     ) -> Gaussian:
-        """Every amplitude is among the `values`, or else is to be `integrated` out."""
+        """Every amplitude is among the `values`, or else is to be `integrated` out.
+
+        `foregrounds` is what they add to the first bands, in µK².
+        """
         data, noise, shapes, offset, *_ = self.observed
         uncertain = self._in_units(self.binned(getattr(prediction, self.uncertain)))
         shapes, applies = {BIAS: uncertain, **shapes}, np.arange(len(data), 0, -1) > self.kept_clean
@@ -101,6 +107,8 @@ class BandLikelihood(Module):
         known = {BIAS: 1.0, **values, **dict(centres)}
         known["a_hksz"] = known.get("a_hksz", 0.0) - offset
         residual = data - sum(known[name] * shape for name, shape in shapes.items())
+        if foregrounds is not None:
+            residual -= self._in_units(jnp.pad(foregrounds, (0, len(data) - len(foregrounds))))
         if prediction.has_late and self.uncertain == "patchy":
             residual -= self._in_units(self.binned(prediction.late))
         errors = noise, None if self.error is None else uncertain, self.error

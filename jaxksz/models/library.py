@@ -9,10 +9,24 @@ from .._core.checks import choose, fresh
 from .._core.io.files import PathLike
 from ..errors import InputError
 from .emulation.emulator import Emulator
-from .model import Model
+from .model import PIVOT, Model
 from .parametric import parametric_model
 from .stand_in import StandIn, source_model
 from .wide import WideModel
+
+OWN_TEMPLATE = "the data set's own kSZ template, with a free amplitude"
+
+
+def _own_template() -> Model:
+    """The spectra supply the shape, so this is needed at one multipole alone."""
+    return Model(
+        _amplitude, {"ksz_3000": (0, 40)}, name=OWN_TEMPLATE, ell_range=(PIVOT, PIVOT), smooth=True
+    )
+
+
+def _amplitude(parameters: dict[str, Any], _: Any) -> Any:
+    return parameters["ksz_3000"]
+
 
 MODELS: dict[str, Callable[[], Model]] = {
     "stand-in": lambda: Model.of(Emulator.load()),
@@ -22,6 +36,7 @@ MODELS: dict[str, Callable[[], Model]] = {
     "joint": partial(parametric_model, joint=True),
     "sources": source_model,
     "joint-sources": partial(source_model, joint=True),
+    "template": _own_template,
 }
 
 

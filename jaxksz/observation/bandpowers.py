@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import urlencode
 
 import equinox as eqx
 import jax
@@ -12,7 +13,7 @@ from .._core.arrays import POWER, as_dict, as_floats, on_host, parameter
 from .._core.checks import enforce, finite, is_traced, positive, replaced, require_type
 from .._core.io import writing
 from .._core.io.files import PathLike, naming
-from .._core.io.tables import FORMAT_VERSION, MOCK_TAG, STAMP
+from .._core.io.tables import FORMAT_VERSION, STAMP, TAG
 from .._core.io.text import Block, Printed
 from .._core.module import Module
 from .._core.numerics import namespace
@@ -23,6 +24,7 @@ from .readers.band_tables import MAX_BANDS, read_table
 from .setups import Setup
 from .windows import Windows
 
+MAX_INLINE = 250  # bands whose covariance fits in a table of 2 MiB
 _LISTED = 20  # bands in a printed table
 MAX_COVARIANCE_ENTRIES = 2**26  # in a stack whose members each have their own
 
@@ -49,8 +51,9 @@ class Bandpowers(Printed, Module):
 
     A mock also records its `survey`'s name, and the `truth`, `setup` and `template` that `fit`
     then uses by default, and the model that it was `made_by`. All other band powers are fitted as
-    the real sky. `origin` says where the numbers came from. With `windows`, a model is averaged
-    over each band; without, it is taken at `ell`.
+    the real sky. `origin` says where the numbers came from, and `observed` names any sky that they
+    share with a published figure. With `windows`, a model is averaged over each band; without, it
+    is taken at `ell`.
 
     For `fit_many`, `d_ell` can be a stack, of shape (fit, band). Its errors and its true values are
     then either shared, or have that first axis too. Indexing a stack takes members of it.
@@ -61,6 +64,7 @@ class Bandpowers(Printed, Module):
     covariance: Any
     truth: dict[str, Any]
     origin: str = eqx.field(static=True)
+    observed: str = eqx.field(static=True)
     survey: str | None = eqx.field(static=True)
     setup: Setup | None = eqx.field(static=True)
     template: Template | None = eqx.field(static=True)
@@ -77,6 +81,7 @@ class Bandpowers(Printed, Module):
         windows: Windows | None = None,
         truth: Mapping[str, Any] | None = None,
         origin: str = "band powers given by the user",
+        observed: str = "",
         survey: str | None = None,
         setup: Setup | None = None,
         template: Template | None = None,
@@ -105,7 +110,7 @@ class Bandpowers(Printed, Module):
             self.covariance = on_host(as_floats(covariance, "uK**4", "covariance"))
             _require_shape("covariance", self.covariance, self.ell.shape * 2, stacked)
             if not is_traced(self.covariance):
-                _check_covariance(self.covariance)
+                check_covariance(self.covariance)
         self.truth = {name: parameter(name, value) for name, value in as_dict(truth).items()}
         for name, value in self.truth.items():
             _require_shape(f"the true {name}", value, (), stacked)
@@ -113,7 +118,7 @@ class Bandpowers(Printed, Module):
         require_type("windows", windows, Windows | None, "Windows")
         if windows is not None and not is_traced(self.ell):
             windows.check_centres(self.ell)
-        self.windows, self.made_by = windows, made_by
+        self.windows, self.made_by, self.observed = windows, made_by, observed
 
     @property
     def ell(self) -> Any:
@@ -214,6 +219,7 @@ class Bandpowers(Printed, Module):
             setup=first.setup,
             template=first.template,
             windows=first.windows,
+            observed=first.observed,
             made_by=made_by,
         )
 
@@ -252,12 +258,17 @@ class Bandpowers(Printed, Module):
             template=self.template,
             windows=self.windows,
             made_by=self.made_by,
+            observed=self.observed,
         )
 
     @property
     def tag(self) -> str:
-        """What files keep of a mock's model. It is empty for real data."""
-        return self.made_by.tag(self.d_ell, self.truth, self.template) if self.made_by else ""
+        """What files keep of a mock's model, or of the sky that real data share."""
+        if self.made_by:
+            return self.made_by.tag(self.d_ell, self.truth, self.template)
+        return (
+            urlencode({"observed": self.observed, "origin": self.origin}) if self.observed else ""
+        )
 
     @classmethod
     def read(
@@ -281,23 +292,29 @@ class Bandpowers(Printed, Module):
                 bands.sigma if matrix is None else None,
                 covariance=matrix,
                 windows=averaged,
-                origin=f"the file {path}",
-                **remembered(table.tag, table.stamp.rstrip("'\",;\t "), bands.d_ell),
+                **remembered(path, table.tag, table.stamp, bands.d_ell),
             )
 
     def write(
         self, path: PathLike, *, covariance: PathLike | None = None, windows: PathLike | None = None
     ) -> None:
-        """As `read` takes them. Correlated bands need the `covariance` file too, and so on."""
+        """As `read` takes them. A covariance goes in the same table, unless it has a file.
+
+        Bands with windows need a file for those.
+        """
         if self.is_stack:
             raise InputError("a table holds one set of band powers: index this stack first")
-        if covariance is None and np.count_nonzero(self.covariance) > self.ell.size:
-            raise InputError("these bands are correlated: name a covariance file as well")
+        inline = covariance is None and np.count_nonzero(self.covariance) > self.ell.size
+        if inline and self.ell.size > MAX_INLINE:
+            raise InputError(f"over {MAX_INLINE} correlated bands need a covariance file as well")
         if (windows is None) != (self.windows is None):
             raise InputError("name a windows file if, and only if, these bands have windows")
-        stamp = f"{STAMP} {FORMAT_VERSION}, from {self.origin!a}"
-        header = [stamp, *([f"{MOCK_TAG} {self.tag}"] if self.made_by else []), "ell,D_ell,sigma"]
-        parts: list[Any] = [(path, [self.ell, self.d_ell, self.sigma], "\n".join(header))]
+        # A reader of version 1 would take no notice of the covariance's columns.
+        stamp = f"{STAMP} {FORMAT_VERSION if inline else 1}, from {self.origin!a}"
+        columns = {"ell": self.ell, "D_ell": self.d_ell, "sigma": self.sigma}
+        columns |= {f"cov_{i}": row for i, row in enumerate(self.covariance, 1) if inline}
+        header = [stamp, *([f"{TAG} {self.tag}"] if self.tag else []), ",".join(columns)]
+        parts: list[Any] = [(path, list(columns.values()), "\n".join(header))]
         if covariance is not None:
             parts.append((covariance, self.covariance, stamp))
         if self.windows is not None and windows is not None:
@@ -328,7 +345,7 @@ def _require_room(entries: int) -> None:
         )
 
 
-def _check_covariance(covariance: np.ndarray) -> None:
+def check_covariance(covariance: np.ndarray) -> None:
     enforce([finite("the covariance", covariance)])
     variance = covariance.diagonal(axis1=-2, axis2=-1)
     if (variance <= 0).any():

@@ -66,23 +66,54 @@ class Binning(Module):
     def __call__(self, spectrum: Any) -> Any:
         return spectrum if self.matrix is None else matmul(spectrum, self.matrix.T)
 
-    def errors(self, survey: Survey, setup: Setup, signal: Any, delta_ell: Any) -> dict[str, Any]:
-        """`Bandpowers`' sigma or covariance, for this kSZ `signal` at the nodes."""
-        if self.windows is None:
-            return {"sigma": survey.sigma(self.ell, signal, setup=setup, delta_ell=delta_ell)}
-        if delta_ell is not None:
-            raise InputError("windows set the bands' widths: give no delta_ell")
-        ell, weights = self.windows.ell, self.windows.weights
-        if self.nodes.size < ell.size:
-            signal = matmul(signal, _from_nodes(self.windows).T)
-        spacing = np.gradient(ell) if ell.size > 1 else 1
-        variance = survey.sigma(ell, signal, setup=setup, delta_ell=spacing) ** 2
+    def noise(self, survey: Survey, setup: Setup, delta_ell: Any) -> "BandNoise":
+        ell, centres, widths = self.ell, self.ell, delta_ell
+        if self.windows is not None:
+            if delta_ell is not None:
+                raise InputError("windows set the bands' widths: give no delta_ell")
+            ell, weights = self.windows.ell, self.windows.weights
+            delta_ell = np.gradient(ell) if ell.size > 1 else 1
+            centres, widths = self.windows.centres, 1 / (weights**2 / delta_ell).sum(axis=1)
+        budget = survey.error_budget(ell, 1.0, setup=setup, delta_ell=delta_ell)
+        shared = None
+        if survey.uses_channels(setup):
+            rows = survey.marginalised_errors(centres, widths)
+            shared = matmul(rows.T, rows)
+        return BandNoise(budget.pop("sample variance"), sum(budget.values()), shared, self.windows)
+
+
+class BandNoise(Module):
+    """At each multipole the error is `per_signal` times the kSZ D_ell, plus `floor`.
+
+    `shared` is a further covariance of the bands, or None.
+    """
+
+    per_signal: Any
+    floor: Any
+    shared: Any
+    windows: Windows | None = eqx.field(static=True)
+
+    def errors(self, signal: Any) -> dict[str, Any]:
+        """`Bandpowers`' sigma or covariance, for this kSZ `signal` at the binning's nodes."""
+        if self.windows is not None:
+            own = self._in_windows(self.windows, signal)
+            return {"covariance": own if self.shared is None else own + self.shared}
+        sigma = self.per_signal * signal + self.floor
+        if self.shared is None:
+            return {"sigma": sigma}
+        return {"covariance": sigma[..., None] ** 2 * np.eye(sigma.shape[-1]) + self.shared}
+
+    def _in_windows(self, windows: Windows, signal: Any) -> Any:
+        ell, weights = windows.ell, windows.weights
+        if signal.shape[-1] < ell.size:
+            signal = matmul(signal, _from_nodes(windows).T)
+        variance = (self.per_signal * signal + self.floor) ** 2
         # Under `vmap` one product is the slower way, but many rows would compile slowly.
         if variance.ndim == 1 and (len(weights) > 32 or not is_traced(variance)):
-            return {"covariance": matmul(variance * weights, weights.T)}
+            return matmul(variance * weights, weights.T)
         # A row at a time, since a stack times the weights would not fit in memory.
         rows = [matmul(variance, (row * weights).T) for row in weights]
-        return {"covariance": namespace(variance).stack(rows, axis=-1)}
+        return namespace(variance).stack(rows, axis=-1)
 
 
 @lru_cache(maxsize=2)

@@ -24,7 +24,7 @@ A_HKSZ = 2.9  # µK² at ell = 3000
 SHAPE_SIGMA = np.array([0.16, 0.055, 0.035, 0.012])
 # What those leave of a published shape: independent at knots this far apart in x.
 _ROUGHNESS, _KNOT_STEP = 0.0025, 0.1
-_KNOTS = _KNOT_STEP * np.arange(-35, 21)  # ell = 90 to 22,000
+_KNOTS = _KNOT_STEP * np.r_[-35:0, 1:21]  # ell = 90 to 22,000
 _MAX_ROWS = 100_000
 # At ell = 1000, 2000 ... 10000: Shaw et al. 2012, and Battaglia et al. 2010 as fgspectra has it.
 _SHAW = (0.691, 0.921, 1.001, 1.038, 1.064, 1.080, 1.099, 1.116, 1.135, 1.155)
@@ -107,7 +107,7 @@ def late_template(ell: Any, template: Template = "gorce") -> Any:
 
 
 def shape_errors(ell: Any, template: Template) -> Any:
-    """Independent one-sigma changes to the template, as rows."""
+    """Independent one-sigma changes to the template, as rows. All vanish at ell = 3000."""
     xp = namespace(ell)
     x, powers = xp.log(ell / PIVOT), np.arange(1, SHAPE_SIGMA.size + 1)
     smooth = SHAPE_SIGMA[:, None] * x ** powers[:, None]

@@ -14,6 +14,7 @@ from ..errors import InputError
 from ..physics.cosmology.emulated import NEUTRINOS
 
 TOTAL, PATCHY = SPECTRAL = "d_3000", "patchy_3000"
+KSZ = "ksz_3000"  # the total, as fits to a telescope's spectra report it
 _FRACTION = re.compile(r"x_(hii?)\(\s*(\d+\.?\d*)\s*\)", re.IGNORECASE)
 # What the CMB measures nearly independently of its other parameters.
 COMBINATIONS: dict[str, tuple[tuple[str, ...], Callable[..., Any]]] = {
@@ -94,7 +95,7 @@ def _spelt(figure: Any) -> str:
 
 
 # SPT-3G's field lies within the earlier surveys', so they see the same CMB and foregrounds.
-_SOUTH_POLE = "the South Pole Telescope's sky"
+SOUTH_POLE = "the South Pole Telescope's sky"
 _TAU = {"tau": (0.0544, 0.0073)}
 _LCDM = {
     "ombh2": (0.02237, 0.00015),
@@ -104,14 +105,34 @@ _LCDM = {
     "damped_A_s": (1.883e-9, 0.011e-9),
 }
 MEASUREMENTS = {
-    "spt3g": Constraint({TOTAL: (1.75, 0.86)}, "SPT-3G D1, Chaubal et al. 2026", _SOUTH_POLE),
-    "spt": Constraint({TOTAL: (3.0, 1.0)}, "SPT, Reichardt et al. 2021", _SOUTH_POLE),
+    "spt3g": Constraint({TOTAL: (1.75, 0.86)}, "SPT-3G D1, Chaubal et al. 2026", SOUTH_POLE),
+    "spt": Constraint({TOTAL: (3.0, 1.0)}, "SPT, Reichardt et al. 2021", SOUTH_POLE),
     # They give 3.4 +0.5 -0.3. This Gaussian has the same 68% interval.
-    "gorce22": Constraint({TOTAL: (3.5, 0.4)}, "SPT, as in Gorce et al. 2022", _SOUTH_POLE),
+    "gorce22": Constraint({TOTAL: (3.5, 0.4)}, "SPT, as in Gorce et al. 2022", SOUTH_POLE),
     # Planck 2018 VI, Table 2: TT,TE,EE+lowE+lensing.
     "planck-tau": Constraint(_TAU, "Planck 2018", "Planck's maps"),
     "planck-lcdm": Constraint(_LCDM, "Planck 2018 without tau", "Planck's maps"),
     "planck": Constraint(_TAU | _LCDM, "Planck 2018", "Planck's maps"),
+    "mcgreer15": Constraint(
+        {"x_hi(5.6)": Limit(0.04, 0.05), "x_hi(5.9)": Limit(0.06, 0.05)},
+        "Dark pixels, McGreer et al. 2015",
+        "the dark pixels of 22 quasars",
+    ),
+    "davies18": Constraint(
+        {"x_hi(7.09)": (0.48, 0.26, 0.26), "x_hi(7.54)": (0.60, 0.23, 0.20)},
+        "Quasar damping wings, Davies et al. 2018",
+        "the quasars J1120+0641 and J1342+0928",
+    ),
+    "wang20": Constraint(
+        {"x_hi(7)": (0.70, 0.23, 0.20)},
+        "A quasar's damping wing, Wang et al. 2020",
+        "the quasar J0252-0503",
+    ),
+    "mason18": Constraint(
+        {"x_hi(7)": (0.59, 0.15, 0.11)},
+        "Lyman-alpha from galaxies, Mason et al. 2018",
+        "Lyman-alpha emission at z = 7",
+    ),
 }
 Measurements = str | Constraint | Iterable[str | Constraint]
 

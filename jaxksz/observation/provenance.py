@@ -17,7 +17,9 @@ from ..models.model import Model
 from .late import TEMPLATES
 
 # How a mock's `origin` ends, which is all that a file without a `tag` says of it.
-_ORIGIN = re.compile(r"a mock (?:from (?:the emulator of: )?|on a run of: |on (?=the real ))(.*)")
+_ORIGIN = re.compile(
+    r"a mock (?:from (?:the emulator of: )?|on a run of: |on (?=the real ))(.*?)(; its errors .*)?$"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,11 +88,24 @@ class MadeBy:
         return urlencode(fields | held)
 
 
-def remembered(tag: str, origin: str, d_ell: np.ndarray) -> dict[str, Any]:
-    """`Bandpowers`' arguments, from a file. It has none if a mock's numbers were replaced."""
-    if not tag:
-        return {"made_by": MadeBy.from_origin(origin)}
+def remembered(path: Any, tag: str, origin: str, d_ell: np.ndarray) -> dict[str, Any]:
+    """`Bandpowers`' arguments that say where a file's numbers came from."""
     fields = {name.lower(): value for name, value in parse_qsl(tag)}
+    if "observed" in fields:
+        return {
+            "origin": f"the file {path}: {fields.get('origin')}",
+            "observed": fields["observed"],
+        }
+    if not tag:
+        return {
+            "origin": f"the file {path}",
+            "made_by": MadeBy.from_origin(origin.rstrip("'\",;\t ")),
+        }
+    return {"origin": f"the file {path}"} | _mock(fields, d_ell)
+
+
+def _mock(fields: dict[str, str], d_ell: np.ndarray) -> dict[str, Any]:
+    """Nothing, if other numbers were put in place of the mock's."""
     try:
         if not np.isclose(float(fields["sum"]), np.sum(abs(d_ell)), rtol=1e-3):
             return {}

@@ -28,6 +28,7 @@ class Setup:
         published_error: the paper's diagonal sigma_emu and its a_bias, in place of the emulator's
             own measured covariance.
         paper_statistics: summarise with prior flattening, CI68+ and b*.
+        channels: whether a survey's frequency channels give its errors, if it has any.
         late_shape_error: how uncertain the late signal's shape is. At 1 its prior holds the
             published shapes, and at 0 the shape is taken as exact.
     """
@@ -38,6 +39,7 @@ class Setup:
     published_error: bool
     paper_statistics: bool
     late_shape_error: float = 0.0
+    channels: bool = False
 
 
 SETUPS = {
@@ -49,6 +51,7 @@ SETUPS = {
         published_error=False,
         paper_statistics=False,
         late_shape_error=1.0,
+        channels=True,
     ),
 }
 

@@ -13,18 +13,27 @@ from .._core.io.files import DATA, PathLike
 from .._core.module import Module
 from .._core.numerics import namespace
 from ..errors import InputError
-from ..survey_names import ILC_SURVEYS
+from ..survey_names import CHANNEL_SURVEYS, ILC_SURVEYS
 from .curves import lensed_cmb, paper_residual
 from .readers.noise_curves import NoiseCurve, read_noise
 from .setups import Setup, as_setup
+from .spectra import channels as by_channel
+from .spectra.channels import Channel
+from .spectra.primary import primary_cmb
+from .spectra.spectra import MAX_BANDS, Spectra
 
-_ARCMINUTE = np.pi / 10800
+_FORECAST_EDGES = tuple(np.arange(1250.0, 9751, 500).tolist())
 
 
 class Survey(Module):
     """A sky fraction, a Gaussian beam's FWHM in arcminutes, and white noise in µK arcminutes.
 
-    `foregrounds` scales the `residual`, by default the paper's: 0 leaves it out.
+    With `channels`, the realistic set-up works out the noise from them and marginalises the
+    foregrounds. Otherwise those are a `residual` of a known mean, by default the paper's.
+    `foregrounds` scales them: 0 leaves them out.
+
+    Example:
+        dataclasses.replace(Survey.named("so-lat"), noise=4).sigma([2000, 3000], 3.0)
     """
 
     f_sky: Any = eqx.field(converter=in_unit("", "f_sky"))
@@ -32,6 +41,12 @@ class Survey(Module):
     noise: Any = eqx.field(converter=in_unit("uK*arcmin", "noise"))
     foregrounds: Any = eqx.field(converter=as_floats, default=1.0, kw_only=True)
     residual: NoiseCurve | None = eqx.field(static=True, default=None, kw_only=True)
+    channels: tuple[Channel, ...] = eqx.field(
+        static=True,
+        default=(),
+        kw_only=True,
+        converter=lambda given: tuple(Channel(*map(float, own)) for own in given),
+    )
     name: str = eqx.field(static=True, default="custom", kw_only=True)
 
     def rules(self) -> list[Rule]:
@@ -45,19 +60,29 @@ class Survey(Module):
 
     def __check_init__(self) -> None:
         enforce(self.rules())
+        for own in self.channels:
+            enforce(
+                [
+                    within("a channel's frequency", own.frequency, 20, 400),
+                    within("its knee", own.knee, 0, 2e4),
+                ]
+            )
+            enforce(
+                [positive("a channel's beam_fwhm", own.beam_fwhm), positive("its noise", own.noise)]
+            )
 
     @classmethod
     def named(cls, survey: "str | Survey") -> "Survey":
-        """A survey of the paper's Table 1, or one with a published noise curve.
+        """A survey with its frequency channels, or one with a published noise curve.
 
         Args:
-            survey: "so-lat" or "stage4"; or a curve that the manual lists, such as "s4-wide-ilc".
-                A `Survey` passes through.
+            survey: "so-lat" or "stage4", which are the paper's; "spt3g", "s4-wide" or "cmb-hd"; or a
+                curve that the manual lists, such as "s4-wide-ilc". A `Survey` passes through.
         """
         if isinstance(survey, Survey):
             return survey
-        choose("survey", survey, dict.fromkeys([*SURVEYS, *ILC_SURVEYS]))
-        return SURVEYS[survey] if survey in SURVEYS else fresh(_published(survey))
+        choose("survey", survey, dict.fromkeys([*CHANNEL_SURVEYS, *ILC_SURVEYS]))
+        return _with_channels(survey) if survey in CHANNEL_SURVEYS else fresh(_published(survey))
 
     @classmethod
     def read(
@@ -90,14 +115,62 @@ class Survey(Module):
         """N_ell of Eq. 9 as D_ell, in µK²: the instrument plus the foreground residual."""
         return sum(self._noise_terms(on_host(as_floats(ell)), as_setup(setup)).values())
 
+    def uses_channels(self, setup: Setup) -> bool:
+        return bool(setup.channels and self.channels and self.residual is None)
+
     def _noise_terms(self, ell: Any, setup: Setup) -> dict[str, Any]:
-        beam, depth = on_host(self.beam_fwhm) * _ARCMINUTE, on_host(self.noise) * _ARCMINUTE
-        modes = ell * (ell + 1)
-        deconvolution = namespace(ell, beam).exp(modes * beam**2 / (8 * np.log(2)))
+        if self.uses_channels(setup):
+            instrument, foregrounds = self._between_channels(ell)
+            return by_channel.combined_power(
+                {"instrument": instrument, "foregrounds": foregrounds[..., 0, :, :]}
+            )
+        white = by_channel.white_noise(on_host(self.beam_fwhm), on_host(self.noise), ell)
         return {
-            "instrument": setup.white_noise_share * depth**2 * deconvolution * modes / (2 * np.pi),
+            "instrument": setup.white_noise_share * white,
             "foregrounds": on_host(self.foregrounds) * (self.residual or paper_residual)(ell),
         }
+
+    def _between_channels(self, ell: Any) -> tuple[Any, Any]:
+        enforce([within("ell", ell, *self.ell_range, "the range of the foregrounds")])
+        beam, depth, scale = (
+            on_host(x)[..., None] for x in (self.beam_fwhm, self.noise, self.foregrounds)
+        )
+        foregrounds = scale[..., None, None] * by_channel.foreground_power(self.channels, ell)
+        return by_channel.instrument_power(self.channels, beam, depth, ell), foregrounds
+
+    def marginalised_errors(self, ell: Any, delta_ell: Any = None) -> Any:
+        """What bands at `ell` lose to the foregrounds, the calibration and the primary CMB.
+
+        Each row is an independent one-sigma change to them all, in µK². `mock` adds these to `sigma`.
+        """
+        if not self.channels:
+            raise InputError("this survey has no frequency channels")
+        delta_ell = _steps(ell) if delta_ell is None else on_host(as_floats(delta_ell))
+        modes = (2 * ell + 1) * on_host(self.f_sky) * delta_ell
+        return by_channel.marginalised_errors(
+            *self._between_channels(ell), *primary_cmb(ell), modes
+        )
+
+    def spectra(self, edges: Any = _FORECAST_EDGES) -> Spectra:
+        """Its spectra between every pair of channels, in bands between these multipoles.
+
+        Give them as the `survey` of `mock`, `fisher` or `sbc`, to model the foregrounds in full.
+        """
+        if not self.channels or self.foregrounds != 1:
+            raise InputError("spectra need a survey with frequency channels, and foregrounds = 1")
+        edges = np.asarray(as_floats(edges, name="edges"))
+        enforce(
+            [
+                within("edges", edges, *self.ell_range),
+                within("a band's width", np.diff(edges), 10, 1e4),
+            ]
+        )
+        count = (edges.size - 1) * len(self.channels) * (len(self.channels) + 1) // 2
+        enforce([within("the number of bands", count, 1, MAX_BANDS)])
+        numbers = map(float, (self.f_sky, self.beam_fwhm, self.noise))
+        return by_channel.forecast_spectra(
+            self.channels, *numbers, tuple(edges.tolist()), self.name
+        )
 
     def error_budget(
         self, ell: Any, signal: Any, *, setup: str | Setup = "realistic", delta_ell: Any = None
@@ -140,7 +213,12 @@ def _steps(ell: Any) -> Any:
     return namespace(ell).append(steps, steps[-1])
 
 
-SURVEYS = {
-    "so-lat": Survey(0.4, 1.5, 6.0, name="so-lat"),
-    "stage4": Survey(0.6, 0.42, 0.7, name="stage4"),
-}
+@cache
+def _with_channels(name: str) -> Survey:
+    f_sky, beam, depth, listed = CHANNEL_SURVEYS[name]
+    channels: Any = [(nu, own / beam, noise / depth, knee) for nu, own, noise, knee in listed]
+    return Survey(f_sky, beam, depth, channels=channels, name=name)
+
+
+SURVEYS = {name: _with_channels(name) for name in ("so-lat", "stage4")}
+"""The paper's."""

@@ -24,6 +24,7 @@ def corner(*posteriors: Posterior, parameters: Sequence[str] | None = None) -> F
     first = posteriors[0]
     shared = {n: None for n in first.samples if all(n in other.samples for other in posteriors)}
     repeats = {"z_mid", "duration"} - {*first.bounds}  # as derived numbers, they follow tau
+    repeats |= {*first.foregrounds} - {"tsz_3000"}  # too many to show
     repeats |= {name for name in shared if is_constant(first.prior_samples[name][None])}
     names = list(parameters or (name for name in shared if name not in repeats))
     for name in names:

@@ -73,7 +73,30 @@ def spectra_emulator(folder: Path) -> None:
 
 
 def lensed_cmb(folder: Path) -> None:
-    parameters = _parameters(PLANCK18, lmax=ELL_MAX + 2000, lens_potential_accuracy=8)
-    d_ell = camb.get_results(parameters).get_lensed_scalar_cls(ELL_MAX, CMB_unit="muK")[:, 0]
+    """With its change for one sigma of each thing that is uncertain."""
     ell = np.arange(10, ELL_MAX + 1, 10)
-    files.write(folder / "lensed_cmb.h5", "table", {"ell": ell, "d_ell": d_ell[ell]}, _METADATA)
+
+    def spectrum(**options: Any) -> np.ndarray:
+        given = {name.replace("_", ""): x for name, x in PLANCK18.items()} | _SHARED | options
+        given = {name: value for name, value in given.items() if value is not None}
+        parameters = camb.set_params(**given, lmax=ELL_MAX + 2000, lens_potential_accuracy=8)
+        return camb.get_results(parameters).get_lensed_scalar_cls(ELL_MAX, CMB_unit="muK")[ell, 0]
+
+    d_ell, a_s = spectrum(), PLANCK18["A_s"]
+    theta = camb.get_background(_parameters(PLANCK18)).cosmomc_theta()
+    at_theta = {"H0": None, "cosmomc_theta": theta}
+    # Planck 2018 VI, Table 2. These are the combinations that it measures most nearly apart.
+    changes: list[dict[str, Any]] = [
+        at_theta | {"ombh2": PLANCK18["ombh2"] + 0.00015},
+        at_theta | {"omch2": PLANCK18["omch2"] + 0.0012},
+        at_theta | {"cosmomc_theta": theta + 3.1e-6},
+        {"ns": PLANCK18["n_s"] + 0.0042},
+        {"As": a_s * (1 + 0.011 / 1.883)},
+        {"tau": 0.0544 + 0.0073, "As": a_s * np.exp(2 * 0.0073)},
+        # Feedback on the matter that lenses the CMB, and another fit to its clustering.
+        {"halofit_version": "mead2020_feedback"},
+        {"halofit_version": "takahashi"},
+    ]
+    errors = np.array([spectrum(**change) - d_ell for change in tqdm(changes, leave=False)])
+    arrays = {"ell": ell, "d_ell": d_ell, "errors": errors}
+    files.write(folder / "lensed_cmb.h5", "table", arrays, _METADATA)

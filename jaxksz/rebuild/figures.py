@@ -24,6 +24,10 @@ _SIMONS = (
     "Baseline ILC noise of the Simons Observatory's LAT on 40% of the sky as N_ell in uK^2, at"
     " every 20th multipole (github.com/simonsobs/so_noise_models, BSD 2-Clause licence)"
 )
+_SPT_TEST = (
+    "The lensed CMB, as D_ell in uK^2, of the test in github.com/xgarrido/spt_likelihoods, thinned"
+)
+_SPT_TEST_ELL = *range(10, 4000, 20), *range(4000, 13501, 100)
 # Runs whose P_ee is public: one has no other figure, so it is placed by its number on the grid.
 _RUN_11022 = dict(zip(DOMAIN.names, ("0.15", "0.4", "0.97663", "9.6", "0.275"), strict=True))
 
@@ -31,7 +35,7 @@ Rows = list[dict[str, str]]
 
 
 def figures(folder: Path, source: Path) -> None:
-    """`source` holds the `loreli` and `noise` folders of the project's reference data."""
+    """`source` holds the folders of the project's reference data."""
 
     def read(name: str, **constant: str) -> Rows:
         return [row | constant for row in csv.DictReader((source / name).read_text().splitlines())]
@@ -41,6 +45,10 @@ def figures(folder: Path, source: Path) -> None:
         lines += dict.fromkeys(",".join(row[column] for column in columns) for row in rows)
         content = "".join(f"{line}\n" for line in lines).encode()
         writing.write("table of published figures", (folder / f"{name}.csv", content))
+
+    cmb = np.load(source / "spt_high_ell/dltt_from_cosmomc.npy")
+    thinned = [{"ell": str(ell), "d_ell": f"{cmb[ell]:.7g}"} for ell in _SPT_TEST_ELL]
+    write("spt_test_cmb", _SPT_TEST, ("ell", "d_ell"), thinned)
 
     spectra, histories = read("loreli/spectra.csv"), read("loreli/histories.csv")
     marks = read("loreli/history_marks.csv")

@@ -11,7 +11,7 @@ def late_covariance(ell, template="gorce", amplitude=2.9):
     x, late = np.log(np.asarray(ell) / 3000), amplitude * jk.late_template(ell, template)
     powers = sum(s**2 * np.outer(x, x) ** n for n, s in enumerate([0.16, 0.055, 0.035, 0.012], 1))
     knots = np.arange(-3.5, 2.05, 0.1)
-    hats = np.array([np.interp(x, knots, 0.0025 * row) for row in np.eye(knots.size)])
+    hats = np.array([np.interp(x, knots, 0.0025 * row) for row in np.diag(abs(knots) > 0.01)])
     return np.outer(late, late) * (powers + hats.T @ hats)
 
 

@@ -18,13 +18,13 @@ from . import units
 from .files import PathLike, blaming, check_readable
 from .writing import first_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STAMP = "# jaxksz band powers, format version"
-MOCK_TAG = "# jaxksz mock"
+TAG = "# jaxksz record"
 NUMBER = re.compile(r"[+-]?((\d+([.,]\d*)?|[.,]\d+)([ed][+-]?\d+)?|nan|inf(inity)?)", re.I)
 ELL = r"(eff|mean)?(multipoles?(moment)?(ell|l)?|ells?|els?|l[sb]?)(eff\w*|cent\w*|mid|mean|bin)?"
 _MAX_TITLE_LINES = 1000
-_TAG = re.compile(rf'"?{MOCK_TAG} ([^\s,;|"]+)', re.I)
+_TAG = re.compile(rf'"?{TAG} ([^\s,;|"]+)', re.I)
 _SPOILT_NUMBER = re.compile(
     r"[-+.]*\d.*|[-?]+|#?n/?a|null|none|#[a-z/0]+[!?]|" + NUMBER.pattern, re.I
 )
@@ -45,13 +45,13 @@ class Table:
     Attributes:
         header: each column's name and any unit, in lower case. None if there is no header.
         notes: the titles and comments, in lower case.
-        stamp, tag: the lines in which our own files name their origin and a mock's model, or "".
+        stamp, tag: the lines in which our own files say where they came from, or "".
     """
 
     def __init__(self, path: PathLike, *, max_rows: int, max_mib: int) -> None:
         self.path, lines = path, read_lines(path, max_mib)
         self.stamp = lines.pop(0).text if lines[0].text.startswith(STAMP) else ""
-        if self.stamp and not re.match(rf"{STAMP} {FORMAT_VERSION}\b", self.stamp):
+        if self.stamp and not re.match(rf"{STAMP} [1-{FORMAT_VERSION}]\b", self.stamp):
             raise InputError(f"{path}: its format version is newer than this jaxksz reads")
         tags = {line: _TAG.match(line.text) for line in lines[:_MAX_TITLE_LINES]}
         self.tag = next((found[1] for found in tags.values() if found), "")

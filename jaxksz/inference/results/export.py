@@ -16,7 +16,7 @@ from ...samplers.diagnostics import Diagnostics
 
 _PLAIN_FIELDS = (
     *("fixed", "bounds", "template", "catalogue", "chi_squared", "p_value", "figures"),
-    *("amplitudes", "assumptions"),
+    *("amplitudes", "assumptions", "foregrounds"),
 )
 
 
@@ -82,7 +82,7 @@ def load(path: files.PathLike) -> dict[str, Any]:
             about["windows"] = Windows(arrays["window_ell"], arrays["window_weights"])
         data = Bandpowers.empty(about["origin"])
         if arrays["ell"].size:
-            mock = remembered(metadata.get("mock", ""), about["origin"], arrays["d_ell"])
+            mock = remembered(path, metadata.get("mock", ""), about["origin"], arrays["d_ell"])
             about["made_by"] = mock.get("made_by")
             data = Bandpowers(
                 arrays["ell"], arrays["d_ell"], covariance=arrays["covariance"], **about
@@ -92,7 +92,7 @@ def load(path: files.PathLike) -> dict[str, Any]:
         # Files from 0.1.0 have the best chi-squared alone.
         plain.setdefault("p_value", float(chdtrc(count, max(plain["chi_squared"], 0))))
         return plain | {
-            "assumptions": tuple(plain.get("assumptions", ())),
+            **{name: tuple(plain.get(name, ())) for name in ("assumptions", "foregrounds")},
             "samples": OrderedDict(zip(names, arrays["samples"], strict=True)),
             "known_prior": dict(zip(names, arrays["prior_samples"], strict=True)),
             "diverging": arrays["diverging"],

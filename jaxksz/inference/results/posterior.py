@@ -18,8 +18,8 @@ from ...observation.bandpowers import Bandpowers
 from ...observation.measurements import PATCHY
 from ...observation.setups import Setup
 from ...samplers.diagnostics import MAX_R_HAT, MIN_ESS, Diagnostics
+from ..choices import heading
 from ..density import Density
-from ..problem import heading
 from . import export
 from .calibration import Calibration
 from .prior_draws import prior_samples
@@ -47,6 +47,7 @@ class Posterior(Printed, Module):
         log_likelihood: of each draw, up to a constant.
         chi_squared: the lowest among the draws, with the model's error in the covariance.
         p_value: the chance that new data, drawn from the posterior, would fit worse than these.
+        foregrounds: the names of their parameters, in a fit to a telescope's spectra.
         assumptions: lines on the late signal, and on priors that are not flat.
 
     Example:
@@ -65,6 +66,7 @@ class Posterior(Printed, Module):
     catalogue: str = eqx.field(static=True)
     amplitudes: tuple[str, ...] = eqx.field(static=True)
     assumptions: tuple[str, ...] = eqx.field(static=True, default=())
+    foregrounds: tuple[str, ...] = eqx.field(static=True, default=())
     figures: int = eqx.field(static=True, default=0)
     bounds: dict[str, Any] = eqx.field(default_factory=dict)
     log_likelihood: Any = None

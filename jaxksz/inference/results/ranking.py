@@ -39,7 +39,8 @@ def calibration_of(fits: Any) -> Calibration:
 def _true_log_likelihood(stacked: Density, known: dict[str, Any]) -> np.ndarray | None:
     shared = jax.tree.map(lambda leaf: leaf[0], stacked.shared_parts())
     prior, own = stacked.prior, stacked.own_parts()
-    needed = [*prior.sampled, *(n for n in prior.integrated if prior.marginals[n].is_bounded)]
+    needed = [*prior.sampled, *prior.guided]
+    needed += [*(n for n in prior.integrated if prior.marginals[n].is_bounded)]
     derived = shared.derived if shared.needs_derived else ()
     # A mock does not keep the model's error in its spectrum, which other likelihoods may need.
     if not needed or shared.needs_spectrum or not {*needed, *derived} <= {*known}:

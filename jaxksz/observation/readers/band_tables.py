@@ -63,10 +63,12 @@ def read_table(
     table = Table(path, max_rows=MAX_BANDS, max_mib=2)
     with naming(path):
         bands = _bands(table, needs_sigma=covariance is None)
-    matrix = None if covariance is None else _covariance(covariance, bands)
+    matrix = _inline(table, bands) if covariance is None else _covariance(covariance, bands)
     sigma: Any = bands.sigma if matrix is None else abs(matrix.diagonal()) ** 0.5
     if bands.sigma is not None and not np.allclose(bands.sigma, sigma, rtol=_AGREE, atol=0):
-        raise InputError(f"{path}: sigma is not the root of the diagonal of {covariance}")
+        raise InputError(
+            f"{path}: sigma is not the root of the diagonal of {covariance or 'cov_1...'}"
+        )
     if not table.stamp:
         # C_ell and mK^2 are a million times below D_ell in uK^2.
         largest = np.inf if (bands.to_d_ell == 1).all() else 1e5
@@ -74,6 +76,24 @@ def read_table(
         typical = np.median(np.hypot(bands.d_ell, sigma))
         enforce([within(f"{path}: the typical D_ell", typical, 1e-3, largest, why)])
     return bands, matrix, table
+
+
+def _inline(table: Table, bands: Bands) -> np.ndarray | None:
+    """From the columns cov_1, cov_2 and so on, if there are any."""
+    places = {
+        name: place
+        for place, name in enumerate(table.header or ())
+        if re.fullmatch(r"cov_\d+", name)
+    }
+    if not places:
+        return None
+    names = [f"cov_{band}" for band in range(1, bands.ell.size + 1)]
+    if {*places} != {*names}:
+        raise InputError(
+            f"{table.path}: its covariance needs a column for each of its {len(names)} rows"
+        )
+    matrix = np.column_stack([table.numbers(places[name], name) for name in names])
+    return matrix * np.outer(bands.to_d_ell, bands.to_d_ell)
 
 
 def _meaning(name: str) -> tuple[str | None, str | None]:

@@ -12,13 +12,13 @@ import numpy as np
 import numpyro.distributions as dist
 from scipy.special import ndtri
 
-from .._core.checks import is_traced, replaced
-from .._core.design import probes
-from .._core.module import Module
-from .._core.numerics import namespace
-from .._core.static import ByContent
-from ..errors import InputError
-from ..likelihoods.truncated import normal_share
+from ..._core.checks import is_traced, replaced
+from ..._core.design import probes
+from ..._core.module import Module
+from ..._core.numerics import namespace
+from ..._core.static import ByContent
+from ...errors import InputError
+from ...likelihoods.truncated import normal_share
 
 _WEAK = 1e-4  # a Gaussian 100 times wider than a flat prior keeps uninformative data finite
 

@@ -7,14 +7,14 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.arrays import on_host, parameter
-from .._core.checks import Rule, choose, enforce, finite, replaced, within
-from .._core.design import probes
-from .._core.domain import Domain
-from .._core.module import Module
-from .._core.numerics import namespace
-from ..errors import InputError
-from ..likelihoods.bands import Amplitudes
+from ..._core.arrays import on_host, parameter
+from ..._core.checks import Rule, choose, enforce, finite, replaced, within
+from ..._core.design import probes
+from ..._core.domain import Domain
+from ..._core.module import Module
+from ..._core.numerics import namespace
+from ...errors import InputError
+from ...likelihoods.bands import Amplitudes
 from .marginals import Marginal, support_of
 
 _GAP_CHECKS = 2**18
@@ -26,8 +26,8 @@ class Prior(Module):
     """The product of the `marginals`, cut by the domain's strip and gaps.
 
     `sampled` is in the order of drawing, in which the parameter across a strip comes after its
-    partner. The other free parameters are amplitudes, and are `integrated` out. In a stack of fits,
-    each can have its own `fixed` values.
+    partner. The other free parameters are amplitudes, and are `integrated` out, or are sampled
+    about their best fit, and so `guided`. In a stack of fits, each can have its own `fixed` values.
     """
 
     fixed: dict[str, Any]
@@ -35,6 +35,7 @@ class Prior(Module):
     domain: Domain = eqx.field(static=True)
     sampled: tuple[str, ...] = eqx.field(static=True)
     integrated: tuple[str, ...] = eqx.field(static=True, default=())
+    guided: tuple[str, ...] = eqx.field(static=True, default=())
 
     @classmethod
     def over(
@@ -118,6 +119,11 @@ class Prior(Module):
         sampled = tuple(name for name in self.sampled if name not in integrated)
         return replaced(self, sampled=sampled, integrated=tuple(integrated))
 
+    def guiding(self, names: Iterable[str]) -> "Prior":
+        guided = tuple(name for name in names if name in self.sampled)
+        sampled = tuple(name for name in self.sampled if name not in guided)
+        return replaced(self, sampled=sampled, guided=guided)
+
     def without(self, name: str) -> "Prior":
         marginals = {other: own for other, own in self.marginals.items() if other != name}
         return replaced(
@@ -197,7 +203,7 @@ class Prior(Module):
         def pick(_: str, index: int, own: Marginal) -> Any:
             return own.from_uniform(cube[:, index], key, index)
 
-        return self.build((*self.sampled, *self.integrated), pick)
+        return self.build((*self.sampled, *self.integrated, *self.guided), pick)
 
     def draw(self, cube: Any, picks: Any, key: Any) -> dict[str, Any]:
         """A draw of the free parameters for each uniform number in `picks`, among `cube`'s rows."""

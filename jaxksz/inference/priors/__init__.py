@@ -1,0 +1,1 @@
+"""The prior, and the coordinates in which it is sampled."""

@@ -1,0 +1,1 @@
+"""The spectra between a telescope's frequency channels, as published or as forecast."""
