@@ -38,6 +38,7 @@ _STARTS = 24  # draws of the prior for each chain to start from. Thin modes need
 _CHECKED_DRAWS = 300
 _ACCEPTANCE = 0.92
 _SHORT_STEP = 0.15  # in units of the posterior's width
+_GUIDED_STEP = 0.15  # with longer ones, spectral indices make trajectories diverge in the tails
 _HOPELESS = 1000.0  # a chi-squared, beyond ten for each datum, that more sampling will not mend
 
 
@@ -55,6 +56,7 @@ class Effort:
     first_steps: int
     thin: bool
     data_count: int
+    longest_step: float
 
     @classmethod
     def of(
@@ -71,7 +73,9 @@ class Effort:
         steps = min(max(density.dimensions, 3), 5) if emulated and chains == FEW_CHAINS else 16
         thin = problem.may_be_thin and bool(density.prior.sampled)
         lengths = min(blocks, int(max_draws) // BLOCK), int(ess), int(max_draws), steps
-        return cls(chains, *lengths, thin, problem.count)
+        return cls(
+            chains, *lengths, thin, problem.count, _GUIDED_STEP if density.prior.guided else 1
+        )
 
     @property
     def attempts(self) -> int:
@@ -85,6 +89,7 @@ class Chains(NamedTuple):
     @classmethod
     def unstarted(cls, fits: int, dim: int, effort: Effort) -> "Chains":
         tuning = _kernel(None, effort.thin, None).untuned(effort.chains, dim)
+        tuning = tuning._replace(log_step_limit=tuning.log_step_limit + np.log(effort.longest_step))
         one = cls(np.zeros((effort.chains, dim)), tuning)
         return jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf, float)[None], fits, 0), one)
 
@@ -270,6 +275,7 @@ def is_constant(draws: Any) -> Any:
 def shortened(chains: Chains, verdict: Verdict) -> Chains:
     """For the next attempt. A warm-up can miss the narrow places where chains stick or diverge."""
     xp, tuning = namespace(chains.position), chains.tuning
-    shrink = xp.log(xp.where(verdict.diagnostics.divergences > 0, 0.4, 0.8))
+    found = verdict.diagnostics
+    shrink = xp.log(xp.where(found.divergences > 0, 0.4, xp.where(found.converged, 1, 0.8)))
     limit = xp.maximum(tuning.log_step, np.log(_SHORT_STEP)) + shrink
     return chains._replace(tuning=tuning._replace(log_step_limit=limit))

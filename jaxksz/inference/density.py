@@ -123,17 +123,25 @@ class Density(Module):
     def shared_parts(self) -> "Density":
         return self.with_parts((None, None, [None] * len(self.others)))
 
+    @property
+    def _foregrounds(self) -> ForegroundLikelihood | None:
+        return next((own for own in self.others if isinstance(own, ForegroundLikelihood)), None)
+
+    def with_foregrounds(self, values: dict[str, Any]) -> dict[str, Any]:
+        """The values that `of_bands` and the other likelihoods take."""
+        return self._foregrounds.worked_out(values) if self._foregrounds else values
+
     def of_bands(self, prediction: Prediction, values: Mapping[str, Any]) -> Gaussian:
         at_nodes = prediction.with_spectra(lambda spectrum: spectrum[: self.nodes])
-        added = (x.in_bands(values) for x in self.others if isinstance(x, ForegroundLikelihood))
+        added = self._foregrounds and self._foregrounds.in_bands(values)
         amplitudes = self.prior.integrated, self._amplitude_priors
-        own = self.bands.gaussian(at_nodes, values, *amplitudes, foregrounds=next(added, None))
+        own = self.bands.gaussian(at_nodes, values, *amplitudes, foregrounds=added)
         return own._replace(across=self.elsewhere.across if self.normals[2] else None)
 
     def outcome(self, values: dict[str, Any], normals: Any, solver: Any = solve) -> Outcome:
         """The amplitudes and the spectrum's errors are drawn only if given all the `normals`."""
         prediction, (derived, amplitudes, spectrum) = self.predict(values), self.normals
-        bands, errors = self.of_bands(prediction, values), 0.0
+        bands, errors = self.of_bands(prediction, values := self.with_foregrounds(values)), 0.0
         solution = solver(bands)
         if len(normals) == derived + amplitudes + spectrum:
             drawn = solution.draw(bands.bounds, normals[derived : derived + amplitudes])
@@ -210,7 +218,7 @@ class Density(Module):
     def log_likelihood(self, truth: Mapping[str, Any]) -> Array:
         """As `completed` has it for a draw, at given values of all that is free or derived."""
         values = {name: truth[name] for name in self.prior.marginals if name in truth}
-        prediction = self.predict(values := values | self.prior.fixed)
+        prediction = self.predict(values := self.with_foregrounds(values | self.prior.fixed))
         sky = _with_derived(
             prediction, {name: truth[name] for name in self.derived if name in truth}
         )

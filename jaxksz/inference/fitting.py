@@ -47,7 +47,7 @@ def fit(
     free: Iterable[str] = (),
     bounds: Mapping[str, tuple[Any, Any]] | None = None,
     priors: Mapping[str, Any] | None = None,
-    ess: int = 4000,
+    ess: int | None = None,
     max_draws: int | None = None,
 ) -> Posterior:
     """Sample the posterior of `numpyro_model`, until it has converged. It can be traced.
@@ -77,7 +77,7 @@ def fit(
         bounds: narrower ranges, as {name: (lower, upper)}. These parameters are free.
         priors: {name: NumPyro distribution}, in place of the flat ones. Each is cut to the model's
             domain. These parameters are free.
-        ess: the effective samples wanted of the worst parameter.
+        ess: the effective samples wanted of the worst parameter: 4,000, or for `Spectra` 1,000.
         max_draws: the length of a chain, before thinning, past which to give up. By default it is
             16 times that of the first attempt.
 
@@ -106,6 +106,7 @@ def fit(
     if problem.data.is_stack:
         raise InputError("fit takes one set of band powers: for a stack, use fit_many")
     density = _prepared(problem)
+    ess = (1000 if problem.split else 4000) if ess is None else ess
     seed = jax.random.key_data(require_key(key))
     # Within a user's `jit` even the key's own numbers are traced.
     if is_traced(seed, jax.device_put(0), *jax.tree.leaves(density)):
@@ -164,7 +165,8 @@ def fit_stack(
     """The fits that have the places from `start` on, in some longer stack."""
     enforce([within("ess", ess, 1, MAX_ESS // 100, "the range for a stack of fits")])
     density = _prepared(problem)
-    effort = Effort.of(problem, density, FEW_CHAINS, ess, max_draws)
+    # Few chains cannot learn the shape of so many parameters as the foregrounds have.
+    effort = Effort.of(problem, density, 16 if problem.split else FEW_CHAINS, ess, max_draws)
     seeds = seeds_for(host_generator(key), start, start + len(problem.data))
     batchings = _batchings(problem, effort)
     return _fit(problem, density, seeds, effort, batchings, finished)
@@ -197,6 +199,8 @@ def _batchings(problem: Problem, effort: Effort) -> tuple[Batching, ...]:
     on_cpu, on_gpu = 4, (512, 128)  # the integral's Jacobian takes a megabyte a chain
     if problem.is_cheap:  # a GPU's batch holds all its draws
         on_cpu, on_gpu = 16, (15_360 // max(effort.blocks, 3), 256)
+    if problem.split:
+        on_cpu, on_gpu = 4, (256, 64)
     return tuple(Batching.for_many(on_cpu=on_cpu, on_gpu=size) for size in on_gpu)
 
 

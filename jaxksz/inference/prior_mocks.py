@@ -197,7 +197,8 @@ def _draw(recipe: MockRecipe, key: Array) -> tuple[Any, ...]:
     for term in density.bands.varying:
         spectrum += values[term.name] * term(np.array(density.bands.nodes), values)
     stated = recipe.noise.errors(spectrum)
-    bands, elsewhere = density.of_bands(prediction, values), jnp.zeros(())
+    known = density.with_foregrounds(values)
+    bands, elsewhere = density.of_bands(prediction, known), jnp.zeros(())
     d_ell, extra = (
         matmul(of_late, recipe.late_errors) + density.bands.observed.data - bands.residual,
         recipe.added_variance,
@@ -211,9 +212,7 @@ def _draw(recipe: MockRecipe, key: Array) -> tuple[Any, ...]:
         d_ell += bands.uncertain * in_bands
     sky = density.sky(prediction, values, of_derived, elsewhere)
     pairs = zip(density.each_other(sky), keys[2:], strict=True)
-    measured = [
-        jnp.ravel(other.draw(key, own, values)).astype(float) for (other, own), key in pairs
-    ]
+    measured = [jnp.ravel(other.draw(key, own, known)).astype(float) for (other, own), key in pairs]
     return d_ell, stated, density.reported(sky, values) | {"a_bias": 1.0} | values, measured
 
 

@@ -118,6 +118,7 @@ class Problem:
             "priors": as_dict(priors),
         }
         truth = dict(data.made_by.held if data.made_by else ()) | data.truth
+        self._given_priors = {*choices["priors"]}
         self.prior = Prior.over(model.domain, nuisances, truth=truth, **choices)
         self.free = tuple(n for n in (*model.domain.names, *nuisances) if n in self.prior.marginals)
         low, high = model.ell_range
@@ -206,7 +207,7 @@ class Problem:
             f"{name} {own}"
             for name, own in self.prior.marginals.items()
             if own.density is not None and name not in ("a_hksz", BIAS)
-            if own.density is not self.foregrounds.get(name)
+            if name in self._given_priors or name not in self.foregrounds
         ]
         lines = {"Late signal": ", ".join(parts), "Priors": "; ".join(shaped)}
         if self.split:
@@ -355,7 +356,7 @@ class Problem:
 
     @property
     def is_cheap(self) -> bool:
-        return self.model.is_cheap(self.prior.fixed)
+        return self.model.is_cheap(self.prior.fixed) or self.model.name == OWN_TEMPLATE
 
     @property
     def may_be_thin(self) -> bool:

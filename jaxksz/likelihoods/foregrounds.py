@@ -10,42 +10,53 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 from scipy.interpolate import CubicSpline
 from scipy.linalg import solve_triangular
 from scipy.optimize import least_squares
 
-from .._core.numerics import matmul
+from .._core.checks import replaced
 from ..errors import InputError
 from ..models.model import PIVOT
 from ..models.prediction import Prediction
 from ..observation.late import A_HKSZ
+from ..observation.measurements import KSZ
 from ..observation.spectra.spectra import BinnedForegrounds, Spectra
 from .base import AbstractLikelihood
 
 _SPACING = 0.2  # of the nodes in ln ell; a spline then follows any model to 1e-3 of its size
 _REACH = 0.25  # in ln ell past the outermost nodes, to which windows follow that spline
+_COMBINED = "the foregrounds, as both likelihoods see them"
+_evaluated = jax.jit(BinnedForegrounds.__call__)  # so that they are traced once
 _STEP = 1e-6  # for derivatives, in units of a prior's width
 
 
 class ForegroundLikelihood(AbstractLikelihood):
-    """`data` is the combinations that hold no kSZ signal. They are independent, with unit errors."""
+    """`data` is the combinations that hold no kSZ signal. They are independent, with unit errors.
 
-    binned: BinnedForegrounds
-    to_rest: Any
-    to_ksz: Any
+    `combined` gives the foregrounds in those, and then in the kSZ band powers.
+    """
+
+    combined: BinnedForegrounds
 
     @property
     def nuisances(self) -> Mapping[str, Any]:  # type: ignore[override]
-        return self.binned.foregrounds.priors
+        return self.combined.foregrounds.priors
 
     def distribution(self, prediction: Prediction, parameters: Mapping[str, Any]) -> Any:
-        return dist.Normal(matmul(self.to_rest, self.binned(parameters)), validate_args=False)
+        return dist.Normal(parameters[_COMBINED][: self.data.size], validate_args=False)
+
+    def worked_out(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """The parameters, with what both likelihoods need of them."""
+        return {
+            **parameters,
+            _COMBINED: _evaluated(self.combined, {n: parameters[n] for n in self.nuisances}),
+        }
 
     def in_bands(self, parameters: Mapping[str, Any]) -> Any:
-        """What the foregrounds add to the kSZ band powers."""
-        return matmul(self.to_ksz, self.binned(parameters))
+        return parameters[_COMBINED][self.data.size :]
 
 
 class Split(NamedTuple):
@@ -69,9 +80,8 @@ class Split(NamedTuple):
         return found + self.spectra.windows @ self.spectra.cmb
 
     def likelihood(self, rest: np.ndarray) -> ForegroundLikelihood:
-        return ForegroundLikelihood(
-            rest, self.spectra.binned_foregrounds, self.to_rest, self.to_ksz
-        )
+        binned, both = self.spectra.binned_foregrounds, np.vstack([self.to_rest, self.to_ksz])
+        return ForegroundLikelihood(rest, replaced(binned, matrix=binned.matrix @ both.T))
 
 
 def loose_ksz_prior(ell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -88,14 +98,12 @@ def split(spectra: Spectra, *, own_template: bool = False) -> Split:
     The errors of the beams and the calibration are fractions of the best fit.
     """
     ell, basis = _basis(spectra, own_template)
-    expected = spectra.expected
-    if expected is None:
-        first = np.atleast_2d(spectra.d_ell)[0]
-        rough = _split(spectra, ell, basis, first)
+    if spectra.best_fit is None:
+        rough, first = _split(spectra, ell, basis), np.atleast_2d(spectra.d_ell)[0]
         values = best_fit(rough, first, rough_priors(spectra))[0]
-        foregrounds = spectra.binned_foregrounds(values)
-        expected = spectra.predicted(values, 0) + basis @ rough.of(first - foregrounds)[0]
-    return _split(spectra.with_changes(expected=expected), ell, basis, expected)
+        ksz = rough.of(first - spectra.binned_foregrounds(values))[0]
+        spectra = spectra.with_changes(best_fit=values | {KSZ: max(np.interp(PIVOT, ell, ksz), 0)})
+    return _split(spectra, ell, basis)
 
 
 def _basis(spectra: Spectra, own_template: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -114,8 +122,8 @@ def _basis(spectra: Spectra, own_template: bool) -> tuple[np.ndarray, np.ndarray
     return ell, spectra.windows @ CubicSpline(np.log(ell), np.eye(ell.size))(reach)
 
 
-def _split(spectra: Spectra, ell: np.ndarray, basis: np.ndarray, expected: np.ndarray) -> Split:
-    root = np.linalg.cholesky(spectra.total_covariance(expected))
+def _split(spectra: Spectra, ell: np.ndarray, basis: np.ndarray) -> Split:
+    root = np.linalg.cholesky(spectra.total_covariance())
     whiten = solve_triangular(root, np.eye(len(root)), lower=True)
     axes, upper = np.linalg.qr(whiten @ basis, "complete")
     inverse, rows = np.linalg.inv(upper[: ell.size]), axes.T @ whiten

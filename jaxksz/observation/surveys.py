@@ -19,7 +19,6 @@ from .readers.noise_curves import NoiseCurve, read_noise
 from .setups import Setup, as_setup
 from .spectra import channels as by_channel
 from .spectra.channels import Channel
-from .spectra.primary import primary_cmb
 from .spectra.spectra import MAX_BANDS, Spectra
 
 _FORECAST_EDGES = tuple(np.arange(1250.0, 9751, 500).tolist())
@@ -145,11 +144,10 @@ class Survey(Module):
         """
         if not self.channels:
             raise InputError("this survey has no frequency channels")
+        ell = on_host(as_floats(ell))
         delta_ell = _steps(ell) if delta_ell is None else on_host(as_floats(delta_ell))
         modes = (2 * ell + 1) * on_host(self.f_sky) * delta_ell
-        return by_channel.marginalised_errors(
-            *self._between_channels(ell), *primary_cmb(ell), modes
-        )
+        return by_channel.marginalised_errors(ell, modes, *self._between_channels(ell))
 
     def spectra(self, edges: Any = _FORECAST_EDGES) -> Spectra:
         """Its spectra between every pair of channels, in bands between these multipoles.

@@ -172,11 +172,13 @@ class Foregrounds:
     Attributes:
         priors: a NumPyro distribution for each parameter that fits marginalise.
         typical: a value for each of those, and for any that are held.
+        slight: the Gaussian errors of held ones that are integrated out to first order.
     """
 
     parts: Mapping[str, Part]
     priors: Mapping[str, Any]
     typical: Mapping[str, float]
+    slight: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def __call__(self, values: Values, ell: Any) -> dict[str, Any]:
         """Each part's D_ell, as (channel, channel, ell). Values that are left out are typical."""

@@ -96,6 +96,8 @@ def lensed_cmb(folder: Path) -> None:
         # Feedback on the matter that lenses the CMB, and another fit to its clustering.
         {"halofit_version": "mead2020_feedback"},
         {"halofit_version": "takahashi"},
+        # Twice Planck's error on the lensing, which is nearly all of the CMB past ell = 4000.
+        {"Alens": 1.05},
     ]
     errors = np.array([spectrum(**change) - d_ell for change in tqdm(changes, leave=False)])
     arrays = {"ell": ell, "d_ell": d_ell, "errors": errors}

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from scipy.special import ndtri
+import scipy.special
 
 from ..._core.checks import is_traced, replaced
 from ..._core.design import probes
@@ -21,6 +21,11 @@ from ...errors import InputError
 from ...likelihoods.truncated import normal_share
 
 _WEAK = 1e-4  # a Gaussian 100 times wider than a flat prior keeps uninformative data finite
+_TRUNCATED = (
+    dist.LeftTruncatedDistribution
+    | dist.RightTruncatedDistribution
+    | dist.TwoSidedTruncatedDistribution
+)
 
 
 def support_of(name: str, density: Any) -> tuple[float, float]:
@@ -69,6 +74,8 @@ class Marginal(Module):
     log: bool = eqx.field(static=True)
     ends: tuple[bool, bool] = eqx.field(static=True)
     """Whether each is finite."""
+    in_a_tail: bool = eqx.field(static=True, default=False)
+    """Whether the range holds too little of a Gaussian for its quantiles to be precise."""
     centre: Any = 0.0
     width: Any = 1.0
 
@@ -82,11 +89,19 @@ class Marginal(Module):
             raise InputError(f"the prior of {name} has no mass in the range that it may take")
         if type(density) in (dist.Uniform, dist.LogUniform):
             return cls(lower, upper, None, type(density) is dist.LogUniform, (True, True))
+        if isinstance(density, _TRUNCATED):  # its ends are now in the range
+            density = density.base_dist
         own = cls(lower, upper, Known(density), log, (lower > -np.inf, upper < np.inf))
+        if type(density) is dist.Normal:
+            ends = scipy.special.ndtr(
+                (np.array([lower, upper]) - float(density.loc)) / float(density.scale)
+            )
+            own = replaced(own, in_a_tail=bool(np.ptp(ends) < 0.01))
         if own.is_unbounded and own.is_conjugate:
             return replaced(own, centre=density.loc, width=density.scale)
         with jax.core.eval_context():  # or a user's `jit` would trace it
             draws, log_weight = jax.device_get(own.from_uniform(probes(1)[:, 0]))
+        log_weight = log_weight + 0 * draws
         if not np.isfinite(log_weight.max()):
             raise InputError(f"the prior of {name} has no mass in the range that it may take")
         weights = np.exp(log_weight - log_weight.max())
@@ -139,7 +154,7 @@ class Marginal(Module):
     def _coordinate(self, value: np.ndarray) -> np.ndarray:
         if self.is_bounded:
             lower, upper, along = map(self.to_axis, (self.lower, self.upper, value))
-            return ndtri(np.clip((along - lower) / (upper - lower), 1e-6, 1 - 1e-6))
+            return scipy.special.ndtri(np.clip((along - lower) / (upper - lower), 1e-6, 1 - 1e-6))
         return value if self.is_unbounded else np.log(abs(value - self._edge))
 
     @property
@@ -171,9 +186,16 @@ class Marginal(Module):
         """Values, and their log weights. Without a `key` they are always the same."""
         if self.density is None:
             return self.evenly(share), 0.0
-        if self.is_unbounded and self.is_conjugate:
-            quantile = ndtri if namespace(share) is np else jax.scipy.special.ndtri
-            return self.centre + self.width * quantile(share.clip(1e-7, 1 - 1e-7)), 0.0
+        if type(self.density) is dist.Normal and not self.in_a_tail:
+            xp, loc, scale = (
+                namespace(share, self.lower),
+                float(self.density.loc),
+                float(self.density.scale),
+            )
+            special = scipy.special if xp is np else jax.scipy.special
+            low, high = (special.ndtr((end - loc) / scale) for end in (self.lower, self.upper))
+            deviate = special.ndtri((low + (high - low) * share).clip(1e-7, 1 - 1e-7))
+            return xp.clip(loc + scale * deviate, self.lower, self.upper), 0.0
         key = jax.random.fold_in(jax.random.key(0) if key is None else key, stream)
         value = self.density.sample(key, share.shape)
         inside = (value >= self.lower) & (value <= self.upper)

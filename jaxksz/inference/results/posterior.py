@@ -143,7 +143,11 @@ class Posterior(Printed, Module):
     def prior_influence(self) -> dict[str, Influence]:
         """For one fit, each number that is not a measurement: why not, and any limit on it."""
         one = self._one("prior_influence")
-        found = {name: influence(one._flat(name), self.prior_samples[name]) for name in one.samples}
+        unbounded = {*self.foregrounds, *self.amplitudes} - {*self.bounds}
+        found = {
+            name: influence(one._flat(name), self.prior_samples[name], name not in unbounded)
+            for name in one.samples
+        }
         return {name: own for name, own in found.items() if own}
 
     @property

@@ -37,7 +37,7 @@ class Influence(NamedTuple):
         return self.headline + f", at the {self.edge} edge" * bool(self.edge)
 
 
-def influence(draws: np.ndarray, prior: np.ndarray) -> Influence | None:
+def influence(draws: np.ndarray, prior: np.ndarray, has_edges: bool = True) -> Influence | None:
     """None for a measurement. Both are flat arrays of one number's draws."""
     if not np.isfinite(draws).all() or is_constant(prior[None]):
         return None
@@ -46,7 +46,7 @@ def influence(draws: np.ndarray, prior: np.ndarray) -> Influence | None:
     # In the prior's own quantiles the prior is flat, so the draws' density is the likelihood.
     below = np.interp(draws, np.sort(prior), np.linspace(0, 1, prior.size))
     sides = {"lower": (below, 0.95), "upper": (1 - below, 0.05)}
-    piled = [edge for edge, (distance, _) in sides.items() if _piles_up(distance)]
+    piled = [edge for edge, (distance, _) in sides.items() if has_edges and _piles_up(distance)]
     if len(piled) != 1:
         return Influence(share, None, None) if piled or share > PRIOR_DOMINATES else None
     distance, level = sides[piled[0]]

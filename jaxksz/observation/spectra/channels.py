@@ -16,29 +16,30 @@ from .primary import primary_cmb
 from .spectra import Spectra, between_bands
 
 ARCMINUTE = np.pi / 10800
-CALIBRATION_ERROR = 0.003  # of each channel's map
+# Of each channel's map: its gain, the change in that for each 3000 in ell, and its frequency in GHz.
+CALIBRATION_ERROR, BEAM_ERROR, FREQUENCY_ERROR = 0.003, 0.002, 1.0
 _NODES = tuple(np.geomspace(200, 20_000, 48).tolist())
 _ATMOSPHERE_SLOPE = -3.5
-# Each parameter's typical value, near SPT's best fit, and its prior: flat between two ends, or a
-# Gaussian of one width. The shapes' widths span the published templates.
-_PARAMETERS: dict[str, tuple[float, ...]] = {
-    "tsz_3000": (4, 1, 8),
-    "tsz_tilt": (0, 0.25),
+# Each parameter's typical value, near SPT's best fit, and the width of its Gaussian prior. Those of
+# the shapes span the published templates.
+_PARAMETERS = {
+    "tsz_3000": (4.0, 1.0),
+    "tsz_tilt": (0.0, 0.25),
     "tsz_curvature": (-0.3, 0.2),
-    "tsz_cubic": (0, 0.06),
-    "dust_poisson_3000": (7.5, 3, 12),
-    "beta_poisson": (1.5, 1, 2.5),
-    "beta_variance": (0.1, 0, 0.3),
-    "dust_clustered_3000": (3.5, 0.5, 8),
-    "beta_clustered": (2, 1, 3),
+    "tsz_cubic": (0.0, 0.06),
+    "dust_poisson_3000": (7.5, 2.0),
+    "beta_poisson": (1.5, 0.3),
+    "beta_variance": (0.1, 0.05),
+    "dust_clustered_3000": (3.5, 1.0),
+    "beta_clustered": (2.0, 0.3),
     "dust_tilt": (0.6, 0.3),
     "dust_curvature": (0.15, 0.2),
-    "dust_cubic": (0, 0.06),
-    "xi": (0.07, 0, 0.2),
-    "xi_tilt": (0.8, 0.5),
-    "radio_3000": (1, 0.2, 4),
-    "alpha_radio": (-0.7, -1.3, -0.2),
-    "alpha_variance": (0.1, 0, 0.3),
+    "dust_cubic": (0.0, 0.06),
+    "xi": (0.07, 0.05),
+    "xi_tilt": (0.8, 0.4),
+    "radio_3000": (1.5, 0.5),
+    "alpha_radio": (-0.7, 0.25),
+    "alpha_variance": (0.1, 0.05),
     "cirrus_3000": (0.5, 0.15),
 }
 
@@ -68,16 +69,17 @@ Channels = tuple[Channel, ...]
 def forecast_foregrounds(frequencies: tuple[float, ...]) -> Foregrounds:
     """Looser than any published model: the tSZ, the clustered dust and their cross can all bend."""
     passbands, flat = Passbands.at(frequencies), np.ones_like
+    shifts = tuple(f"frequency_shift_{nu:g}" for nu in frequencies)
 
     def dusty(beta: str | float, kelvin: float = 25.0) -> Emission:
-        return Emission(passbands, "dust", 150.0, (beta, kelvin))
+        return Emission(passbands, "dust", 150.0, (beta, kelvin), shifts)
 
     def bend(name: str) -> tuple[str, ...]:
         return tuple(f"{name}_{term}" for term in ("tilt", "curvature", "cubic"))
 
-    tsz = Sources("tsz_3000", Emission(passbands, "tsz", 143.0), flat, bend("tsz"))
+    tsz = Sources("tsz_3000", Emission(passbands, "tsz", 143.0, (), shifts), flat, bend("tsz"))
     dust = Sources("dust_clustered_3000", dusty("beta_clustered"), flat, bend("dust"))
-    radio = Emission(passbands, "radio", 150.0, ("alpha_radio",))
+    radio = Emission(passbands, "radio", 150.0, ("alpha_radio",), shifts)
     parts = {
         "tSZ": tsz,
         "Poisson dust": Sources(
@@ -88,24 +90,22 @@ def forecast_foregrounds(frequencies: tuple[float, ...]) -> Foregrounds:
         "radio": Sources("radio_3000", radio, power_law(2), scatter="alpha_variance"),
         "cirrus": Sources("cirrus_3000", dusty(1.5, 19.6), power_law(-0.6)),
     }
-    priors = {
-        name: (dist.Normal if len(own) == 2 else dist.Uniform)(
-            *np.array(own[-2:], float), validate_args=False
+    priors = {name: dist.Normal(*own, validate_args=False) for name, own in _PARAMETERS.items()}
+    for part in tsz, dust:  # their roots are taken
+        priors[part.amplitude] = dist.TruncatedNormal(
+            *_PARAMETERS[part.amplitude], low=0.0, validate_args=False
         )
-        for name, own in _PARAMETERS.items()
-    }
-    return Foregrounds(parts, priors, {name: own[0] for name, own in _PARAMETERS.items()})  # type: ignore[arg-type]
+    typical = {name: own[0] for name, own in _PARAMETERS.items()} | dict.fromkeys(shifts, 0.0)
+    return Foregrounds(parts, priors, typical, dict.fromkeys(shifts, FREQUENCY_ERROR))  # type: ignore[arg-type]
 
 
 @cache
 def _on_nodes(frequencies: tuple[float, ...]) -> np.ndarray:
     """The typical foregrounds, and then their change for one sigma of each prior."""
     model, step = forecast_foregrounds(frequencies), 1e-5
-    sigma = np.array(
-        [own[1] if len(own) == 2 else (own[2] - own[1]) / 12**0.5 for own in _PARAMETERS.values()]
-    )
-    steps = np.vstack([0 * sigma, step * np.diag(sigma)]).T
-    values = {name: model.typical[name] + row for name, row in zip(_PARAMETERS, steps, strict=True)}
+    widths = {name: own[1] for name, own in _PARAMETERS.items()} | dict(model.slight)
+    steps = step * np.eye(len(widths), len(widths) + 1, 1)
+    values = {n: model.typical[n] + widths[n] * row for n, row in zip(widths, steps, strict=True)}
     power = np.moveaxis(sum(model(values, _NODES).values()), -1, 0)
     return np.concatenate([power[:, :1], (power[:, 1:] - power[:, :1]) / step], axis=1)
 
@@ -153,20 +153,19 @@ def combined_power(powers: dict[str, Any]) -> dict[str, Any]:
     return {name: (pairs * power).sum(axis=(-2, -1)) for name, power in powers.items()}
 
 
-def marginalised_errors(
-    instrument: Any, foregrounds: Any, cmb: Any, cmb_errors: Any, modes: Any
-) -> Any:
+def marginalised_errors(ell: Any, modes: Any, instrument: Any, foregrounds: Any) -> Any:
     """Independent one-sigma errors of the kSZ in each band, as rows, from all that is not known.
 
-    That is the foregrounds, the calibrations and the primary CMB. Their Fisher matrix has what the
+    That is the foregrounds, the instrument and the primary CMB. Their Fisher matrix has what the
     spectra say beyond a black body in each band, which the kSZ is free to take.
     """
     xp, count = namespace(instrument, foregrounds, modes), instrument.shape[-1]
+    cmb, cmb_errors = primary_cmb(ell)
     sky = foregrounds[:, 0] + (cmb + A_HKSZ)[:, None, None]
     one_channel = np.eye(count)[:, :, None] + np.eye(count)[:, None, :]
-    changes = xp.concatenate(
-        [foregrounds[:, 1:], CALIBRATION_ERROR * one_channel * sky[:, None]], 1
-    )
+    gains = one_channel * sky[:, None]
+    beams = gains * ell[:, None, None, None] / 3000
+    changes = xp.concatenate([foregrounds[:, 1:], CALIBRATION_ERROR * gains, BEAM_ERROR * beams], 1)
     whiten = _whitening(sky + instrument)
     changes = matmul(matmul(whiten[:, None], changes), whiten[:, None].mT)
     black_body = whiten.sum(axis=-1)
@@ -206,6 +205,7 @@ def forecast_spectra(
     count = len(first) * len(flat)
     covariance = np.einsum("bpq,bc->pbqc", blocks, np.eye(len(flat))).reshape(count, count)
     pairs = np.repeat(np.column_stack([first, second]), len(flat), axis=0)
+    slope = np.tile(flat @ ell / 3000, len(first))
     blank = Spectra(
         np.zeros(count),
         covariance,
@@ -216,11 +216,10 @@ def forecast_spectra(
         forecast_foregrounds(tuple(channel.frequency for channel in channels)),
         cmb,
         cmb_errors,
-        np.zeros((count, count)),
+        between_bands(BEAM_ERROR**2 * np.eye(len(channels)), pairs) * np.outer(slope, slope),
         between_bands(CALIBRATION_ERROR**2 * np.eye(len(channels)), pairs),
         ksz,
         origin="exact spectra of a typical sky",
         survey=name,
     )
-    expected = blank.predicted({}, A_HKSZ * ksz(ell))
-    return blank.with_changes(d_ell=expected, expected=expected)
+    return blank.with_changes(d_ell=blank.predicted({}, A_HKSZ * ksz(ell)), best_fit={})

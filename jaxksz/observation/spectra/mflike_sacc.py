@@ -154,8 +154,7 @@ def _foregrounds(passbands: Passbands, channels: tuple[str, ...], folder: Path) 
         name: dist.Uniform(*np.array(own[1:], float), validate_args=False)
         for name, own in _PARAMETERS.items()
     }
-    priors |= {name: dist.Normal(0.0, FREQUENCY_ERROR, validate_args=False) for name in shifts}
     typical = {name: float(own[0]) for name, own in _PARAMETERS.items()} | dict.fromkeys(
         shifts, 0.0
     )
-    return Foregrounds(parts, priors, typical)  # type: ignore[arg-type]
+    return Foregrounds(parts, priors, typical, dict.fromkeys(shifts, FREQUENCY_ERROR))  # type: ignore[arg-type]

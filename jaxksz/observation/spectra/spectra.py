@@ -13,11 +13,12 @@ from ..._core.io.files import PathLike
 from ..._core.io.text import Block, Printed
 from ..._core.module import Module
 from ..._core.multipoles import interpolation
-from ..._core.numerics import namespace
+from ..._core.numerics import matmul, namespace
 from ...errors import InputError
 from ...physics.foregrounds import Foregrounds, Shape
 from ..bandpowers import Bandpowers, check_covariance
-from ..late import Template
+from ..late import A_HKSZ, Template
+from ..measurements import KSZ
 from ..provenance import MadeBy
 from ..setups import Setup
 
@@ -27,22 +28,18 @@ _TAIL = 1e-4  # of a window, beyond which a factor is taken as constant
 
 
 class BinnedForegrounds(Module):
-    """Each part's matrix, (band, node), takes its factor at the `nodes` to the bands."""
+    """`matrix` takes all the parts' factors at the `nodes`, in one row, to the bands."""
 
-    matrices: tuple[Any, ...]
+    matrix: Any
     foregrounds: Foregrounds = eqx.field(static=True)
     nodes: tuple[float, ...] = eqx.field(static=True)
-    pairs: tuple[tuple[int, int], ...] = eqx.field(static=True)
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
-        values, (first, second) = {**self.foregrounds.typical, **values}, np.transpose(self.pairs)
-        factors = [
-            own.factor(values, np.array(self.nodes)) for own in self.foregrounds.parts.values()
-        ]
-        return sum(
-            (factor[..., first, second, :] * namespace(factor).asarray(matrix)).sum(axis=-1)
-            for factor, matrix in zip(factors, self.matrices, strict=True)
-        )
+        values, nodes = {**self.foregrounds.typical, **values}, np.array(self.nodes)
+        factors = [own.factor(values, nodes) for own in self.foregrounds.parts.values()]
+        xp, first = namespace(*factors), np.broadcast_shapes(*(x.shape[:-3] for x in factors))
+        rows = [xp.broadcast_to(x, first + x.shape[-3:]).reshape(*first, -1) for x in factors]
+        return matmul(xp.concatenate(rows, axis=-1), self.matrix)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -79,8 +76,8 @@ class Spectra(Printed):
     origin: str
     observed: str = ""
     survey: str | None = None
-    expected: np.ndarray | None = None
-    """The band powers that the fractional errors apply to. By default they are the best fit."""
+    best_fit: Mapping[str, float] | None = None
+    """The foregrounds and ksz_3000 at which fractional errors are taken. By default fits find it."""
     truth: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     made_by: MadeBy | None = None
     setup: Setup | None = None
@@ -124,7 +121,6 @@ class Spectra(Printed):
             d_ell=self.d_ell[..., kept],
             pairs=self.pairs[kept],
             windows=self.windows[kept],
-            expected=None if self.expected is None else self.expected[kept],
             **{name: getattr(self, name)[np.ix_(kept, kept)] for name in square},
         )
 
@@ -136,14 +132,13 @@ class Spectra(Printed):
         low, high = self.ell[inside][[0, -1]] if inside.sum() > 1 else self.ell[[0, -1]]
         nodes, model = np.geomspace(low, high, _NODES), self.foregrounds
         spline = interpolation(tuple(nodes), self.ell.clip(nodes[0], nodes[-1]))
-        matrices = []
+        count, rows = len(self.channels), []
+        of_pair = np.eye(count**2)[self.pairs @ [count, 1]].T[:, None]
         for part in model.parts.values():
             varies = part.factor(model.typical, nodes).shape[-1] > 1
-            matrices.append(
-                self.windows @ (part.template(self.ell)[:, None] * (spline if varies else 1))
-            )
-        pairs = tuple(map(tuple, self.pairs.tolist()))
-        return BinnedForegrounds(tuple(matrices), model, tuple(nodes.tolist()), pairs)
+            binned = self.windows @ (part.template(self.ell)[:, None] * (spline if varies else 1))
+            rows.append((of_pair * binned.T).reshape(-1, len(self.pairs)))
+        return BinnedForegrounds(np.vstack(rows), model, tuple(nodes.tolist()))
 
     def predicted(self, values: Mapping[str, Any], ksz: Any) -> np.ndarray:
         """The band powers, for the foregrounds' `values` and the kSZ D_ell at `ell`."""
@@ -174,11 +169,21 @@ class Spectra(Printed):
     def all_bands(self) -> Bandpowers:
         return self.as_bands(self.centres, self.d_ell, self.covariance)
 
-    def total_covariance(self, expected: np.ndarray) -> np.ndarray:
-        """With the errors of the beams, of the calibration and of the CMB integrated out."""
-        of_cmb = self.cmb_errors @ self.windows.T
-        fractional = self.beam_errors + self.calibration_errors
-        return self.covariance + fractional * np.outer(expected, expected) + of_cmb.T @ of_cmb
+    def total_covariance(self) -> np.ndarray:
+        """With the errors of the beams, calibrations, frequencies and CMB integrated out."""
+        values = {**self.foregrounds.typical, **(self.best_fit or {})}
+        ksz = values.pop(KSZ, A_HKSZ) * self.ksz_template(self.ell)
+        expected, rows = self.predicted(values, ksz), [*self.cmb_errors @ self.windows.T]
+        for name, sigma in self.foregrounds.slight.items():
+            above, below = (
+                self.predicted(values | {name: values[name] + s}, ksz) for s in (sigma, -sigma)
+            )
+            rows.append((above - below) / 2)
+        fractional, shifts = (
+            self.beam_errors + self.calibration_errors,
+            np.reshape(rows, (-1, expected.size)),
+        )
+        return self.covariance + fractional * np.outer(expected, expected) + shifts.T @ shifts
 
     def _blocks(self) -> list[Block]:
         centres = self.centres
