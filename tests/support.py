@@ -1,12 +1,8 @@
-import dataclasses
-
 import jax
 import numpy as np
 
 import jaxksz as jk
-from jaxksz.observation.setups import SETUPS
 
-EXACT_SHAPE = dataclasses.replace(SETUPS["realistic"], late_shape_error=0)
 FIDUCIAL = {"f_x": 10, "r_hs": 0, "log10_tau_sf": 1.28, "log10_m_min": 8.53, "f_esc": 0.275}
 INTERIOR = {"f_x": 1.5, "r_hs": 0.4, "log10_tau_sf": 1.45, "log10_m_min": 8.8, "f_esc": 0.2}
 PARAMETRIC = {"z_mid": 7.0, "z_end": 5.5, "log10_alpha0": 3.7, "kappa": 0.1}

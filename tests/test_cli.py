@@ -83,8 +83,12 @@ def test_train_then_predict_and_fit(run, tmp_path):
     assert run("train suite.h5 --out toy.h5 --epochs 300 --json")["patchy"] < 0.01
     assert "would overwrite a catalogue" in run("train suite.h5 --out suite.h5", 2).err
     assert "\x1b" not in run("predict --emulator toy.h5 --at height=1,tilt=-0.5").out
-    jk.mock({"height": 1, "tilt": -0.5}, emulator=jk.Emulator.load("toy.h5")).write("bands.csv")
-    fit = run("fit bands.csv --emulator toy.h5 --fix a_hksz=2.9 --out result --json")
+    jk.mock(
+        {"height": 1, "tilt": -0.5}, emulator=jk.Emulator.load("toy.h5"), setup="optimistic"
+    ).write("bands.csv")
+    fit = run(
+        "fit bands.csv --emulator toy.h5 --fix a_hksz=2.9 --setup optimistic --out result --json"
+    )
     assert fit["parameters"]["tilt"]["mean"] == pytest.approx(-0.5, abs=0.02)
     assert (tmp_path / "result/corner.png").stat().st_size > 10_000
 

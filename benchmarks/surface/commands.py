@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import jaxksz as jk
+from tests.references.mflike_mock import mock_file
 from tests.runs import toy, write_stacked
 from tests.support import INTERIOR, toy_catalogue
 
@@ -23,6 +24,7 @@ def lines(size):
         "forecast": "" if size == 1 else "--out results",
         "fisher": multipoles,
         "fit": "bands.csv",
+        "extract": f"{mock_file(Path('spectra.fits'))} --out ksz.csv",
         "template": "--out template.dat",
         "sbc": f"--fits {100 * size} --quiet",
         "study": "variations" if size == 1 else "recovery",

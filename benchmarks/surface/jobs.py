@@ -4,6 +4,7 @@ A case is made at a size, in the current folder. It returns the call.
 """
 
 import dataclasses
+from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
@@ -13,6 +14,7 @@ from numpyro.infer import MCMC
 
 import jaxksz as jk
 from benchmarks.surface.cases import Cases
+from tests.references.mflike_mock import mock_file
 from tests.references.targets import eight_schools
 from tests.runs import BOX, toy
 from tests.support import INTERIOR, PARAMETRIC, toy_catalogue
@@ -40,6 +42,19 @@ def fit(size):
 def fit_through_the_integral(size):
     data = jk.mock(PARAMETRIC, model="parametric", ell=np.linspace(1500, 9500, 14 * size))
     return lambda: jk.fit(data, model="parametric", key=KEY, ess=1000)
+
+
+@case("read_spectra", "Spectra")
+def fit_of_spectra(size):
+    path = mock_file(Path("spectra.fits"))
+    return lambda: jk.fit(jk.read_spectra(path), key=KEY, ess=1000 * size)
+
+
+@case("ksz_bandpowers", "Channel")
+def ksz_bandpowers(size):
+    channels = [jk.Channel(90, 1.6, 1), jk.Channel(150, 1, 1), jk.Channel(220, 0.7, 3)]
+    spectra = jk.Survey(0.4, 1.4, 6, channels=channels).spectra(np.linspace(1500, 9500, 16 * size))
+    return lambda: jk.ksz_bandpowers(spectra, key=KEY)
 
 
 @case("prior_mocks")

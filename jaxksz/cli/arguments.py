@@ -91,7 +91,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--noise": {"metavar": "FILE", "help": "a published ILC noise curve, in place of a survey"},
     "--noise-column": {"metavar": "NAME", "help": "of that file"},
     "--noise-quantity": {"choices": ["N_ell", "D_ell"], "help": "if that file does not say"},
-    "--setup": {"choices": ["paper", "realistic"], "help": "the noise, model error and summaries"},
+    "--setup": {
+        "choices": ["paper", "optimistic", "realistic"],
+        "help": "the noise, model error and summaries",
+    },
     "--template": {
         "metavar": "NAME",
         "help": "the late-time shape: gorce, shaw, battaglia or a file (gorce)",

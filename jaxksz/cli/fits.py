@@ -18,7 +18,7 @@ from ..interop.sacc import read_bands
 from ..models.model import EmulatorModel
 from ..observation.measurements import PATCHY
 from ..observation.mocks import A_HKSZ
-from ..observation.setups import SETUPS, as_setup
+from ..observation.setups import as_setup
 from ..observation.surveys import SURVEYS
 from ..simulations import loreli
 from ..survey_names import CHANNEL_SURVEYS
@@ -110,7 +110,7 @@ def forecast(options: Namespace) -> Report:
     both = stands_in and not any(
         survey.residual or survey.name in _NOT_THE_PAPERS for survey in surveys
     )
-    setups = [options.setup] if options.setup else list(SETUPS) if both else ["realistic"]
+    setups = [options.setup] if options.setup else ["paper", "realistic"] if both else ["realistic"]
 
     posteriors = []
     for setup, survey in itertools.product(setups, surveys):

@@ -38,7 +38,7 @@ _STARTS = 24  # draws of the prior for each chain to start from. Thin modes need
 _CHECKED_DRAWS = 300
 _ACCEPTANCE = 0.92
 _SHORT_STEP = 0.15  # in units of the posterior's width
-_GUIDED_STEP = 0.15  # with longer ones, spectral indices make trajectories diverge in the tails
+_GUIDED_STEP = 0.2  # with longer ones, spectral indices make trajectories diverge in the tails
 _HOPELESS = 1000.0  # a chi-squared, beyond ten for each datum, that more sampling will not mend
 
 

@@ -56,7 +56,9 @@ def ksz_bandpowers(
     covariance = parts.covariance + back * (kept / (1 - kept)) @ back.T
     poor = "".join(f"; {warning}" for warning in posterior.warnings)
     origin = f"kSZ band powers, with the foregrounds marginalised, from {spectra.origin}{poor}"
-    truth = {name: x for name, x in spectra.truth.items() if name not in posterior.foregrounds}
+    truth = {
+        name: x for name, x in spectra.truth.items() if name not in spectra.foregrounds.typical
+    }
     return spectra.with_changes(origin=origin, truth=truth).as_bands(parts.ell, d_ell, covariance)
 
 

@@ -68,7 +68,8 @@ def fit(
         sky: if True, correct for the simulations' volume weighting and 97% cut (D_ell x 1.41 ± 15%
             for the stand-in), and free f_x and r_hs. By default it is True for all data but our
             own mocks.
-        setup: "paper" or "realistic". By default a mock's own, and otherwise "realistic".
+        setup: "paper", "optimistic" or "realistic".
+            By default a mock's own, and otherwise "realistic".
         template: the centre of the prior on the late signal's shape: "gorce", "shaw", "battaglia"
             or a `LateTemplate`. By default a mock's own, or "gorce".
         fixed: values at which to hold parameters, a_hksz and a_bias among them.
@@ -166,7 +167,7 @@ def fit_stack(
     enforce([within("ess", ess, 1, MAX_ESS // 100, "the range for a stack of fits")])
     density = _prepared(problem)
     # Few chains cannot learn the shape of so many parameters as the foregrounds have.
-    effort = Effort.of(problem, density, 16 if problem.split else FEW_CHAINS, ess, max_draws)
+    effort = Effort.of(problem, density, 8 if problem.split else FEW_CHAINS, ess, max_draws)
     seeds = seeds_for(host_generator(key), start, start + len(problem.data))
     batchings = _batchings(problem, effort)
     return _fit(problem, density, seeds, effort, batchings, finished)

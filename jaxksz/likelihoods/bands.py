@@ -16,7 +16,7 @@ from ..observation.terms import SpectralTerm
 from .gaussian import Gaussian
 
 BIAS = "a_bias"
-_OWN_SHARE = 1e-4  # of a band's variance, not shared with others; float32 would round away less
+_OWN_SHARE = 2e-5  # of a band's variance, not shared with others; float32 then errs by 0.01 in ln L
 _OVERFLOW = 1e15  # in units of the noise; float32 must hold a sum of its squares
 
 

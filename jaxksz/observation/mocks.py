@@ -63,8 +63,8 @@ def mock(
         check_no_bands(ell, delta_ell, windows)
         low, high = shared_range(model, template)
         binning = Binning.at(np.unique(nodes_between(*survey.ell[[0, -1]].clip(low, high))))
-        foregrounds = survey.foregrounds.priors
-        truth |= {name: survey.foregrounds.typical[name] for name in foregrounds}
+        foregrounds = survey.foregrounds.typical
+        truth |= foregrounds
     else:
         binning = Binning.of(model, template, ell, windows, survey := Survey.named(survey))
     if isinstance(parameters, Mapping):
@@ -205,7 +205,7 @@ def _as_spectra(
             @ interpolation(tuple(nodes), np.append(like.ell, PIVOT).clip(nodes[0], nodes[-1])).T
         )
         at_pivot, ksz = found[..., -1], found[..., :-1]
-    d_ell = like.predicted({name: truth[name] for name in like.foregrounds.priors}, ksz)
+    d_ell = like.predicted({name: truth[name] for name in like.foregrounds.typical}, ksz)
     if key is not None:
         d_ell += coloured(
             on_host(jax.random.normal(require_key(key), d_ell.shape)), like.covariance

@@ -1,4 +1,4 @@
-"""The two sets of assumptions under which band powers are made and fitted."""
+"""The sets of assumptions under which band powers are made and fitted."""
 
 import dataclasses
 from typing import Any
@@ -44,6 +44,10 @@ class Setup:
 
 SETUPS = {
     "paper": Setup("paper", 0.5, primary_cmb=False, published_error=True, paper_statistics=True),
+    # The foregrounds' mean, the primary CMB and the late signal's shape are all known.
+    "optimistic": Setup(
+        "optimistic", 1.0, primary_cmb=True, published_error=False, paper_statistics=False
+    ),
     "realistic": Setup(
         "realistic",
         1.0,

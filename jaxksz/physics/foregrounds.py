@@ -7,7 +7,7 @@ not change with ell. Parameters may be arrays, whose shape then comes first.
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +18,6 @@ Values = Mapping[str, Any]
 Shape = Callable[[np.ndarray], np.ndarray]
 _PIVOT = 3000.0
 _NO_POWER = 1e-20  # keeps the slope of a root finite
-
-
-class Part(Protocol):
-    @property
-    def template(self) -> Shape: ...
-
-    def factor(self, values: Values, ell: np.ndarray) -> Any: ...
 
 
 def power_law(slope: float, pivot: float = _PIVOT) -> Shape:
@@ -73,7 +66,7 @@ class Emission:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Sources:
+class SourcePower:
     """`amplitude` times the emission in each channel of a pair.
 
     `bend` names the coefficients that change the template's shape about `pivot`. `scatter` is the
@@ -104,7 +97,7 @@ class Sources:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class FreeSources:
+class FreePower:
     """Sources with an amplitude of their own, in `names`, for each pair of channels."""
 
     names: tuple[tuple[str, ...], ...]
@@ -125,8 +118,8 @@ class GeometricCorrelation:
     """
 
     xi: str
-    tsz: Sources
-    dust: tuple[Sources, ...]
+    tsz: SourcePower
+    dust: tuple[SourcePower, ...]
     shape: Shape
 
     @property
@@ -152,8 +145,8 @@ class TemplateCorrelation:
     """The same with a template of its own, as in fgspectra. It changes sign with the tSZ."""
 
     xi: str
-    tsz: Sources
-    dust: Sources
+    tsz: SourcePower
+    dust: SourcePower
     template: Shape
     bend: tuple[str, ...] = ()
 
@@ -175,7 +168,7 @@ class Foregrounds:
         slight: the Gaussian errors of held ones that are integrated out to first order.
     """
 
-    parts: Mapping[str, Part]
+    parts: Mapping[str, SourcePower | FreePower | GeometricCorrelation | TemplateCorrelation]
     priors: Mapping[str, Any]
     typical: Mapping[str, float]
     slight: Mapping[str, float] = dataclasses.field(default_factory=dict)

@@ -51,6 +51,10 @@ def error_budget(
     for axis, survey in zip(axes[0], map(Survey.named, surveys), strict=True):
         terms = survey.error_budget(ell, patchy + late, setup=setup)
         total = np.hypot(sum(terms.values()), model)
+        if survey.uses_channels(setup):
+            unknown = np.linalg.norm(survey.marginalised_errors(ell), axis=0)
+            total = np.hypot(total, unknown)
+            axis.plot(ell, unknown, "x-", color="0.6", label="marginalising the foregrounds")
         axis.semilogy(ell, patchy + late, "o-", color="k", markersize=4, label="kSZ signal")
         axis.plot(ell, late, ":", color="0.4", label="late-time")
         axis.plot(ell, patchy, "--", color="0.4", label="patchy")

@@ -19,13 +19,13 @@ import jaxksz as jk
 from .._core.io import files
 from ..models.stand_in import widened
 from ..observation.mocks import A_HKSZ
-from ..observation.setups import SETUPS
 from ..observation.surveys import SURVEYS
 from ..simulations import loreli
 from .study import Study, Table
 
 NAME = "jaxksz stand-in model, calibrated without the run that is fitted (not LoReLi II itself)"
 PARAMETERS = ("log10_tau_sf", "log10_m_min", "f_esc", "a_hksz")
+_SETUPS = "paper", "optimistic"  # the realistic one leaves the galaxies to their prior
 _TRAINING_RUNS = 2048  # which emulate to 0.2%, against the stand-in's 4%
 _REACHES = {68: 0.9945, 95: 1.96}  # of a Gaussian's intervals, in its widths
 
@@ -34,13 +34,14 @@ def run(
     key: jax.Array,
     *,
     surveys: Sequence[str] = tuple(SURVEYS),
+    setups: Sequence[str] = _SETUPS,
     draws: int = 32,
 ) -> Study:
     """Every run is fitted under `draws` draws of the noise."""
     runs, found, warnings = loreli.spectrum_runs(), defaultdict(list), []
     for number in runs:
         emulator = emulator_without(number, key)
-        for case, (setup, survey) in enumerate(itertools.product(SETUPS, surveys)):
+        for case, (setup, survey) in enumerate(itertools.product(setups, surveys)):
             own_key = jax.random.fold_in(key, 10 * number + case)
             options: dict[str, Any] = {"setup": setup, "survey": survey, "key": own_key}
             real = jk.loreli_mock(number, a_hksz=np.full(draws, A_HKSZ), **options)

@@ -10,6 +10,7 @@ import numpy as np
 
 import jaxksz as jk
 
+from .._core.checks import replaced
 from .._core.io import files
 from ..models.emulation import targets
 from ..models.emulation.training import split
@@ -23,6 +24,8 @@ _SHOWN = (1000, 1500, 2000, 3000, 4500, 6500)
 def run(key: jax.Array, *, draws: int = 8) -> Study:
     """Every run is fitted under `draws` draws of the noise."""
     emulator, design = jk.Emulator.load("21cmfast"), jk.Catalogue.load("21cmfast")
+    # These runs share the suite's resolution, so its error is left out.
+    emulator = replaced(emulator, real_run_error=None)
     seeds, test, fine = (
         jk.Catalogue.load(files.DATA / f"21cmfast_{group}.h5")
         for group in ("seeds", "test", "fine")
@@ -39,7 +42,9 @@ def run(key: jax.Array, *, draws: int = 8) -> Study:
         errors[f"{rows.size} {group} runs"] = _summary(catalogue, np.sqrt(np.mean(misfit**2, 0)))
         for case, survey in enumerate(SURVEYS):
             own_key = jax.random.fold_in(key, 10 * index + case)
-            data = jk.catalogue_mocks(catalogue, np.repeat(rows, draws), survey=survey, key=own_key)
+            data = jk.catalogue_mocks(
+                catalogue, np.repeat(rows, draws), survey=survey, setup="optimistic", key=own_key
+            )
             fits = jk.fit_many(data, key=own_key, emulator=emulator)
             warnings += fits.diagnostics.warnings_for_stack()
             coverage |= _coverage(fits, f"{rows.size} {group} runs, {survey}")

@@ -9,29 +9,33 @@ import numpy as np
 
 import jaxksz as jk
 
-from ..physics.cosmology.emulated import PLANCK18
+from ..observation.setups import SETUPS
 from ..simulations import loreli
 from .study import Study
 
-# The sky fractions are the paper's.
-_ILC = {"S4 wide ILC": ("s4-wide-ilc", 0.6), "SO baseline ILC": ("so-lat-ilc", 0.4)}
 _X_RAYS = ["f_x", "r_hs"]
 
 
 def cases() -> dict[str, dict[str, Any]]:
     """Those that hold the cosmology use the emulator; the others, the model that it learned."""
+    optimistic: dict[str, Any] = {"setup": "optimistic"}
     with_planck = {"model": "sources", "free": _X_RAYS, "measurements": "planck-lcdm"}
+    curve = dataclasses.replace(jk.Survey.named("s4-wide-ilc"), f_sky=0.6)  # the paper's fraction
     found: dict[str, dict[str, Any]] = {
         "the paper's set-up": {"setup": "paper"},
+        "optimistic": optimistic,
+        "optimistic, X-rays free": optimistic | {"free": _X_RAYS},
+        "optimistic, and cosmology with Planck": optimistic | with_planck,
+        "optimistic, S4 wide ILC": optimistic | {"survey": curve},
+        "late shape marginalised": {
+            "setup": dataclasses.replace(SETUPS["realistic"], channels=False)
+        },
+        "foregrounds marginalised": {
+            "setup": dataclasses.replace(SETUPS["realistic"], late_shape_error=0)
+        },
         "realistic": {},
-        "X-rays free": {"free": _X_RAYS},
-        "and cosmology, with Planck": with_planck,
-        "and cosmology, without": {"model": "sources", "free": [*_X_RAYS, *PLANCK18]},
+        "realistic, SO": {"survey": "so-lat"},
     }
-    for name, (curve, f_sky) in _ILC.items():
-        survey = dataclasses.replace(jk.Survey.named(curve), f_sky=f_sky)
-        found[name] = {"survey": survey}
-        found[f"{name}, X-rays and cosmology with Planck"] = with_planck | found[name]
     return found | {"the prior alone": {"survey": jk.Survey(1e-12, 0, 0)}}
 
 
@@ -51,6 +55,6 @@ def run(key: jax.Array, *, mocks: int = 200) -> Study:
             sampled[name] = {"sigma": width, "Fisher / HMC": sigma / width}
     heading = [
         f"Model: {jk.Emulator.load().catalogue}",
-        f"Means over {mocks} mocks; Stage IV+, unless a noise curve is named",
+        f"Means over {mocks} mocks; Stage IV+, unless another survey is named",
     ]
     return Study(heading, {"tau, by Fisher": forecasts, "tau, by HMC": sampled}, warnings)

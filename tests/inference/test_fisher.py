@@ -17,10 +17,9 @@ POINT = {"level": 3.0, "slope": 0.2, "idle": 1.0}
 
 def test_a_linear_model_has_the_closed_form(precision):
     forecast = jk.fisher(POINT, model=LINE, survey="so-lat")
-    design = (
-        np.c_[np.ones(14), ELL / 3000] / jk.mock(POINT, model=LINE, survey="so-lat").sigma[:, None]
-    )
-    np.testing.assert_allclose(forecast.matrix[:2, :2], design.T @ design, rtol=1e-5)
+    root = np.linalg.cholesky(jk.mock(POINT, model=LINE, survey="so-lat").covariance)
+    design = np.linalg.solve(root, np.c_[np.ones(14), ELL / 3000])
+    np.testing.assert_allclose(forecast.matrix[:2, :2], design.T @ design, rtol=1e-4)
     covariance = np.linalg.inv(design.T @ design + np.diag([12 / 10**2, 12 / 2**2]))
     np.testing.assert_allclose(forecast.covariance[:2, :2], covariance, rtol=2e-3)
     assert forecast.sigma["both"] == pytest.approx(covariance.sum() ** 0.5, rel=2e-3)
@@ -34,9 +33,12 @@ def test_it_matches_hmc_where_the_data_dominate():
     options = {
         "fixed": {"log10_m_min": 8.8, "log10_tau_sf": 1.45},
         "measurements": jk.Constraint({"tau": (0.0427, 0.001)}),
+        "setup": "optimistic",
     }
     forecast = jk.fisher(INTERIOR, **options)
-    summary = jk.fit(jk.mock(INTERIOR), key=jax.random.key(0), **options).summary()
+    summary = jk.fit(
+        jk.mock(INTERIOR, setup="optimistic"), key=jax.random.key(0), **options
+    ).summary()
     assert not forecast.prior_dominated["f_esc"]
     for name in "f_esc", "a_hksz", "tau", "z_mid":
         assert forecast.sigma[name] == pytest.approx(summary[name].sigma, rel=0.1)

@@ -7,7 +7,7 @@ import jaxksz as jk
 from jaxksz._core import batches
 from jaxksz.inference import sampling
 from tests.references.posterior import moments
-from tests.support import ELL, EXACT_SHAPE, FIDUCIAL, INTERIOR, toy_catalogue, toy_patchy
+from tests.support import ELL, FIDUCIAL, INTERIOR, toy_catalogue, toy_patchy
 
 KEY = jax.random.key(0)
 POINTS = {name: np.array([FIDUCIAL[name], INTERIOR[name]], float) for name in FIDUCIAL}
@@ -117,7 +117,7 @@ def test_the_papers_statistics_of_a_gaussian_amplitude():
     d_ell = exact.d_ell + np.outer(shifts * width, jk.late_template(ELL))
     stack = jk.Bandpowers(ELL, d_ell, np.ones(14), truth={"a_hksz": 5})
     report = jk.fit_many(
-        stack, key=KEY, model="stand-in", sky=False, setup=EXACT_SHAPE, fixed=FIDUCIAL
+        stack, key=KEY, model="stand-in", sky=False, setup="optimistic", fixed=FIDUCIAL
     ).recovery()
     np.testing.assert_allclose(report.b_star["a_hksz"], shifts, atol=0.1, rtol=0.12)
     assert report.ci68_plus["a_hksz"].mean() == pytest.approx(2 * width, rel=0.04)

@@ -11,10 +11,10 @@ from jaxksz.inference import sampling
 from jaxksz.inference.model import model
 from jaxksz.inference.problem import Problem
 from tests.references.posterior import moments
-from tests.support import ELL, EXACT_SHAPE, FIDUCIAL, INTERIOR, toy_patchy
+from tests.support import ELL, FIDUCIAL, INTERIOR, toy_patchy
 
 KEY = jax.random.key(0)
-AROUND_TRUTH = np.linspace(2.6, 3.3, 120)
+AROUND_TRUTH = np.linspace(1.7, 4.2, 200)
 
 
 def assert_moments(posterior, expected, other_ess=np.inf):
@@ -62,7 +62,7 @@ def test_a_covariance_too_singular_for_float32_matches_quadrature(float32):
 
 def test_an_amplitude_on_its_bound_matches_quadrature():
     data = jk.mock(INTERIOR, survey="so-lat", a_hksz=0)
-    grid = (np.arange(150) + 0.5) * 2.5e-3
+    grid = (np.arange(150) + 0.5) * 6e-3
     assert_moments(jk.fit(data, key=KEY, ess=20_000), moments(data, "realistic", a_hksz_grid=grid))
 
 
@@ -176,19 +176,21 @@ def test_any_emulator_is_fitted_even_when_the_posterior_is_tiny(toy_training):
         ell, toy_patchy(1.5, -0.7, ell) + 2 * jk.late_template(ell), np.full(10, 1e-3)
     )
     summary = jk.fit(
-        data, key=KEY, emulator=toy_training.emulator, setup=EXACT_SHAPE, sky=False
+        data, key=KEY, emulator=toy_training.emulator, setup="optimistic", sky=False
     ).summary()
     for name, truth in {"height": 1.5, "tilt": -0.7, "a_hksz": 2}.items():
         assert abs(summary[name].mean - truth) < 3 * summary[name].sigma < 0.1
 
 
 @pytest.mark.parametrize(
-    "d_ell", [10 * np.ones(14), 3 + 0.3 * (-1) ** np.arange(14), -np.ones(14), 1e3 * np.ones(14)]
+    "d_ell", [20 * np.ones(14), 3 + 0.3 * (-1) ** np.arange(14), -np.ones(14), 1e3 * np.ones(14)]
 )
 @pytest.mark.slow
 def test_a_fit_says_when_the_model_cannot_describe_the_data(d_ell):
     with pytest.warns(jk.FitWarning) as caught:
-        posterior = jk.fit(jk.Bandpowers(ELL, d_ell, np.full(14, 0.01)), key=KEY, max_draws=500)
+        posterior = jk.fit(
+            jk.Bandpowers(ELL, d_ell, np.full(14, 0.01)), key=KEY, model="stand-in", max_draws=500
+        )
     assert any("cannot describe the data" in str(warning.message) for warning in caught)
     assert not posterior.describes_data and "POOR FIT" in repr(posterior)
 
@@ -197,7 +199,7 @@ def test_a_fit_says_when_the_model_cannot_describe_the_data(d_ell):
 def test_chains_frozen_in_a_corner_have_not_converged():
     data = jk.Bandpowers(ELL, 1e3 * jk.loreli_mock().d_ell, np.full(14, 0.01))
     with pytest.warns(jk.FitWarning):
-        posterior = jk.fit(data, key=KEY, model="stand-in", sky=False, setup=EXACT_SHAPE)
+        posterior = jk.fit(data, key=KEY, model="stand-in", sky=False, setup="optimistic")
     assert np.ptp(posterior.samples["f_esc"]) < 1e-5
     assert not posterior.converged and "NOT CONVERGED" in repr(posterior)
 

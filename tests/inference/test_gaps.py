@@ -36,7 +36,7 @@ def in_corner(emulator, samples):
 
 @pytest.mark.slow
 def test_the_posterior_is_the_uncut_one_without_its_draws_in_the_corner(whole, cut):
-    data = jk.mock(at(whole, 0.6, 0.6), emulator=whole)
+    data = jk.mock(at(whole, 0.6, 0.6), emulator=whole, setup="optimistic")
     everywhere = jk.fit(data, key=KEY, emulator=whole, ess=30_000).samples
     kept, posterior = ~in_corner(whole, everywhere), jk.fit(data, key=KEY, emulator=cut)
     assert 0.2 < kept.mean() < 0.8

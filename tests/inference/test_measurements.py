@@ -21,7 +21,19 @@ KEY = jax.random.key(0)
 @pytest.mark.slow
 def test_the_measurements_fit_is_the_prior_reweighted(capsys, tmp_path):
     assert (
-        main(["fit", "--measurements", "spt3g,planck-tau", "--json", "--out", str(tmp_path)]) == 0
+        main(
+            [
+                "fit",
+                "--measurements",
+                "spt3g,planck-tau",
+                "--model",
+                "stand-in",
+                "--json",
+                "--out",
+                str(tmp_path),
+            ]
+        )
+        == 0
     )
     found, emulator, rng = (
         json.loads(capsys.readouterr().out),
@@ -31,6 +43,7 @@ def test_the_measurements_fit_is_the_prior_reweighted(capsys, tmp_path):
     count, tail = 200_000, 0.32 * 0.03**0.5
     prediction = emulator(emulator.domain.from_cube(rng.random((count, 5))), 3000)
     patchy_error = emulator.fractional_covariance([3000]).item() + (np.log(1.33) ** 2 + tail**2) / 4
+    patchy_error += 0.06**2
     patchy = 1.33 * np.exp(tail) * prediction.patchy * rng.normal(1, patchy_error**0.5, count)
     covariance = emulator.error.derived + np.diag([np.log(1.042) ** 2 / 4, 0, 0])
     scatter = np.exp(rng.multivariate_normal(np.zeros(3), covariance, count)).T

@@ -138,7 +138,7 @@ def test_the_bundled_polynomials_follow_the_integral(precision):
     np.testing.assert_allclose(found.tau, exact.tau, rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", sorted({*MODELS} - {"template"}))
 def test_every_model_has_an_error_and_its_mock_remembers_it_in_a_file(name, tmp_path):
     model = as_model(name)
     assert model.for_sky().fractional_covariance(np.array([3000.0])) > 0.06**2

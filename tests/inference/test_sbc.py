@@ -46,7 +46,7 @@ def test_the_default_is_calibrated(thousand):
         assert thousand.coverage_68[name] == pytest.approx(0.68, abs=0.045)
         assert thousand.coverage_95[name] == pytest.approx(0.95, abs=0.025)
     # Returning the prior would cover too.
-    assert thousand.sigma["tau"].mean() < 0.7 * thousand.truth["tau"].std()
+    assert thousand.sigma["a_hksz"].mean() < 0.1 * thousand.truth["a_hksz"].std()
 
 
 @pytest.mark.slow
@@ -89,13 +89,13 @@ def test_prior_mocks_have_the_prior_and_the_covariance_that_fits_assume():
 
 def check_of(mocks, d_ell, sigma):
     stack = jk.Bandpowers(mocks.ell, d_ell, sigma, truth=mocks.truth)
-    return jk.fit_many(stack, key=KEY).calibration()
+    return jk.fit_many(stack, key=KEY, setup="optimistic").calibration()
 
 
 @pytest.mark.filterwarnings("ignore::jaxksz.errors.FitWarning")
 @pytest.mark.slow
 def test_halved_error_bars_are_flagged():
-    mocks = jk.prior_mocks(300, key=KEY)
+    mocks = jk.prior_mocks(300, key=KEY, setup="optimistic")
     report = check_of(mocks, mocks.d_ell, mocks.sigma / 2)
     assert {"a_hksz", "log_likelihood"} <= set(report.flagged)
     assert report.coverage_68["a_hksz"] < 0.6 and not report.passed and "FAILED" in repr(report)
@@ -103,7 +103,7 @@ def test_halved_error_bars_are_flagged():
 
 @pytest.mark.slow
 def test_a_shifted_model_is_flagged():
-    mocks = jk.prior_mocks(300, key=KEY)
+    mocks = jk.prior_mocks(300, key=KEY, setup="optimistic")
     patchy = mocks.d_ell - np.outer(mocks.truth["a_hksz"], jk.late_template(ELL))
     report = check_of(mocks, mocks.d_ell + 0.05 * patchy, mocks.sigma)
     assert "tau" in report.flagged and report.ranks["tau"].mean() < 90
@@ -114,7 +114,9 @@ def test_a_sampler_that_returns_the_prior_is_flagged_by_the_log_likelihood(monke
     honest = model.solve_quickly
     monkeypatch.setattr(model, "solve_quickly", lambda a: honest(a)._replace(log_marginal=0.0))
     with pytest.warns(jk.FitWarning, match="MISCALIBRATED"):
-        report = run(100, ell=ELL[:-1])  # bands of its own, so that it is compiled afresh
+        report = run(
+            100, ell=ELL[:-1], setup="optimistic"
+        )  # bands of its own, so that it is compiled afresh
     assert report.flagged == ["log_likelihood"] and not report.unconverged
 
 

@@ -13,7 +13,7 @@ from jaxksz.inference.results.summaries import (
     shortest_interval,
 )
 from jaxksz.samplers.diagnostics import diagnose
-from tests.support import EXACT_SHAPE, FIDUCIAL, INTERIOR
+from tests.support import FIDUCIAL, INTERIOR
 
 NONE_DIVERGED = np.zeros((8, 1000), bool)
 
@@ -84,7 +84,7 @@ def test_one_divergence_fails():
 
 
 def test_the_papers_statistics_come_on_request():
-    posterior = jk.fit(jk.mock(FIDUCIAL, setup=EXACT_SHAPE), key=jax.random.key(0))
+    posterior = jk.fit(jk.mock(FIDUCIAL, setup="optimistic"), key=jax.random.key(0))
     draws = posterior.samples["log10_tau_sf"]
     plain, paper = posterior.summary(), posterior.summary(paper_statistics=True)
     assert plain["log10_tau_sf"][:3] == pytest.approx((draws.mean(), draws.std(), 1.28))

@@ -42,7 +42,7 @@ def test_band_powers_can_be_an_argument_and_a_failure_is_marked():
         assert estimate.mean == pytest.approx(eager[name].mean, abs=0.06 * eager[name].sigma)
 
     labels = {
-        name: getattr(data, name) for name in ("truth", "origin", "survey", "setup", "template")
+        name: getattr(data, name) for name in ("truth", "origin", "survey", "setup", "made_by")
     }
     singular = data.covariance + 1e3 * np.outer(data.ell, data.ell) / 3000**2
     with jax.enable_x64(False):

@@ -12,7 +12,7 @@ from jaxksz.inference.density import Density
 from jaxksz.inference.problem import Problem
 from jaxksz.likelihoods.gaussian import Gaussian, solve, solve_quickly
 from jaxksz.likelihoods.truncated import draw_between
-from tests.support import ELL, EXACT_SHAPE, INTERIOR
+from tests.support import ELL, INTERIOR
 
 log_likelihood, draw = jax.jit(jax.vmap(Density.log_likelihood, (None, 0))), jax.jit(draw_between)
 
@@ -33,7 +33,9 @@ def test_the_float32_likelihood_is_the_dense_gaussians(log10_sigma, correlation,
         ).logpdf(data.d_ell)
         for m, a in zip(patchy, values["a_hksz"], strict=True)
     ]
-    found = np.asarray(log_likelihood(Problem(data, setup=EXACT_SHAPE).density(["a_hksz"]), values))
+    found = np.asarray(
+        log_likelihood(Problem(data, setup="optimistic").density(["a_hksz"]), values)
+    )
     np.testing.assert_allclose(np.diff(found), np.diff(expected), rtol=2e-3, atol=0.01)
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 import jaxksz as jk
 from jaxksz.inference.problem import Problem
 from tests.references.posterior import late_covariance
-from tests.support import ELL, EXACT_SHAPE, INTERIOR
+from tests.support import ELL, INTERIOR
 
 KEY = jax.random.key(0)
 LINE = jk.Model(
@@ -84,6 +84,8 @@ def test_every_kind_of_figure_and_prior_reweights_the_flat_prior():
     correlated = {"tau": (0.044, 0.004), "log10_m_min": (8.8, 0.4)}
     posterior = jk.fit(
         key=KEY,
+        model="stand-in",
+        sky=False,
         fixed={"f_x": 1.5, "r_hs": 0.4},
         measurements=[
             jk.Constraint(correlated, correlation=[[1, -0.6], [-0.6, 1]]),
@@ -111,7 +113,7 @@ def linear_posterior(data, columns, prior_mean, prior_precision):
 def test_several_linear_terms_have_the_closed_form_in_fit_and_in_fisher():
     ripple = jk.SpectralTerm("a_ripple", lambda ell: np.sin(ell / 500), dist.Normal(0, 1))
     point, terms = {"a": 2, "b": 0, "a_poisson": 0.03, "a_ripple": 0.1}, [POISSON, ripple]
-    options = {"model": LINE, "terms": terms, "setup": EXACT_SHAPE}
+    options = {"model": LINE, "terms": terms, "setup": "optimistic"}
     data = jk.mock(point, survey="so-lat", **options)
     columns = np.array([jk.late_template(ELL), (ELL / 3000) ** 2, np.sin(ELL / 500)])
     np.testing.assert_allclose(data.d_ell, 2 + [2.9, 0.03, 0.1] @ columns, rtol=1e-6)
@@ -130,9 +132,9 @@ def test_several_linear_terms_have_the_closed_form_in_fit_and_in_fisher():
 @pytest.mark.slow
 def test_a_likelihood_on_the_spectrum_shares_the_bands_model_error():
     """Measuring the patchy power is then the same as two more bands with no template."""
-    data, emulator = jk.mock(INTERIOR, survey="so-lat"), jk.Emulator.load()
+    data, emulator = jk.mock(INTERIOR, survey="so-lat", setup="optimistic"), jk.Emulator.load()
     seen = 1.05 * np.asarray(emulator(INTERIOR, [2500, 5000]).patchy)
-    options = {"likelihoods": PatchyPower(seen), "fixed": INTERIOR}
+    options = {"likelihoods": PatchyPower(seen), "fixed": INTERIOR, "setup": "optimistic"}
     summary = jk.fit(data, key=KEY, **options).summary()
     ell = np.append(ELL, [2500, 5000])
     patchy, template = (

@@ -87,7 +87,7 @@ def test_a_given_error_and_a_reverse_only_derivative_reach_the_forecast():
         returns=["total", "tau"],
         error={"total": 0.04, "tau": 0.03},
     )
-    sigma = jk.fisher({"a": 3.0}, model=model).sigma
+    sigma = jk.fisher({"a": 3.0}, model=model, setup="optimistic").sigma
     assert sigma == pytest.approx({"a": 3 * 0.04, "tau": 0.06 * 0.05}, rel=0.005)
 
 

@@ -82,7 +82,7 @@ def test_other_layouts_give_the_same_answer(read, content):
         ("1500 2.7x 0.5\n3000 3.4 0.03\n", r"line 1: d_ell is '2\.7x'"),
         ("1 1500 2.7 0.5\n", "4 columns and no header"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        ("# jaxksz band powers, format version 2\n" + CLEAN, "newer"),
+        ("# jaxksz band powers, format version 3\n" + CLEAN, "newer"),
         ("1500 1 1\n" * 2001, "the limit is 2000"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
@@ -110,8 +110,8 @@ def test_bad_errors_are_refused(errors, cause):
 
 def test_written_band_powers_read_back_with_their_covariance(tmp_path, read):
     data = jk.Bandpowers([2000, 3000], [3, 1 / 3], covariance=[[4, 1], [1, 9]], origin="ell\n1 2 3")
-    with pytest.raises(jk.InputError, match="correlated"):
-        data.write(tmp_path / "bands.csv")
+    data.write(tmp_path / "bands.csv")
+    np.testing.assert_equal(jk.Bandpowers.read(tmp_path / "bands.csv").covariance, data.covariance)
     data.write(tmp_path / "bands.csv", covariance=tmp_path / "cov.csv")
     loaded = jk.Bandpowers.read(tmp_path / "bands.csv", covariance=tmp_path / "cov.csv")
     np.testing.assert_equal((loaded.d_ell, loaded.covariance), (data.d_ell, data.covariance))

@@ -28,13 +28,13 @@ def test_equations_8_and_9_as_printed(name, f_sky, fwhm, depth, precision):
         np.testing.assert_allclose(answer[np.isin(ELL, ell)], expected, rtol=1e-5)
 
 
-def test_the_realistic_set_up_restores_the_noise_and_the_primary_cmb():
-    paper, realistic = (
+def test_the_optimistic_set_up_restores_the_noise_and_the_primary_cmb():
+    paper, optimistic = (
         jk.Survey.named("stage4").error_budget(ELL, 3.4, setup=setup)
-        for setup in ("paper", "realistic")
+        for setup in ("paper", "optimistic")
     )
-    np.testing.assert_allclose(realistic["instrument"], 2 * paper["instrument"])
-    assert sum(realistic.values())[3] / sum(paper.values())[3] == pytest.approx(9, abs=0.5)
+    np.testing.assert_allclose(optimistic["instrument"], 2 * paper["instrument"])
+    assert sum(optimistic.values())[3] / sum(paper.values())[3] == pytest.approx(9, abs=0.5)
 
 
 def test_primary_cmb_matches_camb():
@@ -73,7 +73,7 @@ def test_a_mock_is_exact_without_a_key_and_scatters_by_sigma_with_one():
     np.testing.assert_allclose(exact.d_ell, patchy + 2.9 * jk.late_template(ELL), rtol=1e-6)
     keys = jax.random.split(jax.random.key(0), 4000)
     noisy = jax.vmap(lambda key: jk.mock(FIDUCIAL, survey="so-lat", key=key))(keys)
-    pulls = (noisy.d_ell - exact.d_ell) / exact.sigma
+    pulls = np.linalg.solve(np.linalg.cholesky(exact.covariance), (noisy.d_ell - exact.d_ell).T).T
     np.testing.assert_allclose(np.cov(pulls.T), np.eye(14), atol=0.08)
     assert "not LoReLi II" in exact.origin
 

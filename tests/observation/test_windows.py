@@ -22,9 +22,12 @@ def gaussians(centres, width):
 
 
 def test_a_mock_is_the_mean_over_each_band_with_each_modes_variance():
-    data, survey = jk.mock(INTERIOR, windows=jk.Windows.top_hat(EDGES)), jk.Survey.named("stage4")
+    data, survey = (
+        jk.mock(INTERIOR, windows=jk.Windows.top_hat(EDGES), setup="optimistic"),
+        jk.Survey.named("stage4"),
+    )
     for band, ell in enumerate(map(np.arange, EDGES[:-1], EDGES[1:])):
-        variance = survey.sigma(ell, total(ell), delta_ell=1) ** 2
+        variance = survey.sigma(ell, total(ell), delta_ell=1, setup="optimistic") ** 2
         assert data.d_ell[band] == pytest.approx(total(ell).mean(), rel=3e-5)
         assert data.sigma[band] == pytest.approx(variance.sum() ** 0.5 / ell.size, rel=1e-4)
 
@@ -45,7 +48,7 @@ def test_a_fit_averages_its_model_over_the_windows(bands, tmp_path, float32):
 def test_overlapping_windows_correlate_the_noise_that_mocks_draw():
     windows = gaussians(np.array([5000.0, 5400]), 300)
     silent = jk.Model(lambda p, ell: 0 * ell, {"idle": (0, 1)}, smooth=True)
-    stack = jk.prior_mocks(2000, key=KEY, windows=windows, model=silent)
+    stack = jk.prior_mocks(2000, key=KEY, windows=windows, model=silent, setup="optimistic")
     assert np.corrcoef(stack.d_ell.T)[0, 1] == pytest.approx(
         np.exp(-(400**2) / 4 / 300**2), abs=0.05
     )

@@ -7,7 +7,6 @@ import pytest
 from scipy.stats import binom
 
 import jaxksz as jk
-from jaxksz._core.io import files
 from jaxksz.cli.main import main
 from jaxksz.simulations import loreli
 from jaxksz.studies import grid_suite, misses, real_runs, recovery
@@ -84,7 +83,7 @@ def test_the_side_studies_from_the_command_line(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_left_out_run_shapes_neither_the_model_nor_its_error():
-    table, emulator = files.bundled_table("calibration"), jk.Emulator.load()
+    emulator = jk.Emulator.load()
     misfits = {}
     for run in loreli.spectrum_runs():
         ell, real = loreli.corrected_spectrum(run)
@@ -92,13 +91,13 @@ def test_a_left_out_run_shapes_neither_the_model_nor_its_error():
     worst = max(misfits, key=misfits.get)
     blind, (ell, real) = real_runs.emulator_without(worst, KEY), loreli.corrected_spectrum(worst)
     assert np.std(np.log(real / blind(loreli.run_parameters(worst), ell).patchy)) > misfits[worst]
-    assert np.trace(blind.real_run_error.patchy) < np.trace(table["real_run_error_patchy"])
+    assert np.trace(blind.real_run_error.patchy) < np.trace(emulator.real_run_error.patchy)
 
 
 @pytest.mark.slow
-def test_the_default_covers_the_real_runs():
-    study = real_runs.run(KEY, surveys=["stage4"], draws=8)
-    found = study.tables["realistic, stage4"]
+def test_the_measured_error_covers_the_real_runs():
+    study = real_runs.run(KEY, surveys=["stage4"], setups=["optimistic"], draws=8)
+    found = study.tables["optimistic, stage4"]
     assert not study.warnings
     for level, name in itertools.product((68, 95), real_runs.PARAMETERS):
         least = binom.ppf(0.01, 21, level / 100) / 21

@@ -10,7 +10,13 @@ import numpyro.distributions as dist
 from ..._core.multipoles import interpolation
 from ..._core.numerics import matmul, namespace
 from ...physics.emission import Passbands
-from ...physics.foregrounds import Emission, Foregrounds, Sources, TemplateCorrelation, power_law
+from ...physics.foregrounds import (
+    Emission,
+    Foregrounds,
+    SourcePower,
+    TemplateCorrelation,
+    power_law,
+)
 from ..late import A_HKSZ, as_template
 from .primary import primary_cmb
 from .spectra import Spectra, between_bands
@@ -42,6 +48,11 @@ _PARAMETERS = {
     "alpha_variance": (0.1, 0.05),
     "cirrus_3000": (0.5, 0.15),
 }
+# The rest are integrated out to first order. Sampled, they make thin and curved posteriors.
+_SAMPLED = (
+    *("tsz_3000", "dust_poisson_3000", "beta_poisson", "dust_clustered_3000", "beta_clustered"),
+    *("xi", "radio_3000", "alpha_radio"),
+)
 
 
 class Channel(NamedTuple):
@@ -77,26 +88,31 @@ def forecast_foregrounds(frequencies: tuple[float, ...]) -> Foregrounds:
     def bend(name: str) -> tuple[str, ...]:
         return tuple(f"{name}_{term}" for term in ("tilt", "curvature", "cubic"))
 
-    tsz = Sources("tsz_3000", Emission(passbands, "tsz", 143.0, (), shifts), flat, bend("tsz"))
-    dust = Sources("dust_clustered_3000", dusty("beta_clustered"), flat, bend("dust"))
+    tsz = SourcePower("tsz_3000", Emission(passbands, "tsz", 143.0, (), shifts), flat, bend("tsz"))
+    dust = SourcePower("dust_clustered_3000", dusty("beta_clustered"), flat, bend("dust"))
     radio = Emission(passbands, "radio", 150.0, ("alpha_radio",), shifts)
     parts = {
         "tSZ": tsz,
-        "Poisson dust": Sources(
+        "Poisson dust": SourcePower(
             "dust_poisson_3000", dusty("beta_poisson"), power_law(2), scatter="beta_variance"
         ),
         "clustered dust": dust,
         "tSZ x dust": TemplateCorrelation("xi", tsz, dust, flat, ("xi_tilt",)),
-        "radio": Sources("radio_3000", radio, power_law(2), scatter="alpha_variance"),
-        "cirrus": Sources("cirrus_3000", dusty(1.5, 19.6), power_law(-0.6)),
+        "radio": SourcePower("radio_3000", radio, power_law(2), scatter="alpha_variance"),
+        "cirrus": SourcePower("cirrus_3000", dusty(1.5, 19.6), power_law(-0.6)),
     }
-    priors = {name: dist.Normal(*own, validate_args=False) for name, own in _PARAMETERS.items()}
+    priors = {
+        name: dist.Normal(*own, validate_args=False)
+        for name, own in _PARAMETERS.items()
+        if name in _SAMPLED
+    }
     for part in tsz, dust:  # their roots are taken
         priors[part.amplitude] = dist.TruncatedNormal(
             *_PARAMETERS[part.amplitude], low=0.0, validate_args=False
         )
     typical = {name: own[0] for name, own in _PARAMETERS.items()} | dict.fromkeys(shifts, 0.0)
-    return Foregrounds(parts, priors, typical, dict.fromkeys(shifts, FREQUENCY_ERROR))  # type: ignore[arg-type]
+    slight = {name: own[1] for name, own in _PARAMETERS.items() if name not in _SAMPLED}
+    return Foregrounds(parts, priors, typical, slight | dict.fromkeys(shifts, FREQUENCY_ERROR))  # type: ignore[arg-type]
 
 
 @cache

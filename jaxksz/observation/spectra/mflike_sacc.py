@@ -13,7 +13,7 @@ from ...physics.foregrounds import (
     Emission,
     Foregrounds,
     Shape,
-    Sources,
+    SourcePower,
     TemplateCorrelation,
     power_law,
 )
@@ -136,19 +136,19 @@ def _foregrounds(passbands: Passbands, channels: tuple[str, ...], folder: Path) 
     def poisson(ell: np.ndarray) -> np.ndarray:
         return ell * (ell + 1) / (3000 * 3001)
 
-    tsz = Sources("tsz_3000", emission("tsz"), shape("tsz_150_bat"), ("tsz_tilt",))
-    dust = Sources(
+    tsz = SourcePower("tsz_3000", emission("tsz"), shape("tsz_150_bat"), ("tsz_tilt",))
+    dust = SourcePower(
         "dust_clustered_3000", emission("dust", "beta_clustered", 9.7), shape("cib_Choi2020")
     )
     parts = {
         "tSZ": tsz,
-        "Poisson dust": Sources(
+        "Poisson dust": SourcePower(
             "dust_poisson_3000", emission("dust", "beta_poisson", 9.7), poisson
         ),
         "clustered dust": dust,
         "tSZ x dust": TemplateCorrelation("xi", tsz, dust, shape("sz_x_cib")),
-        "radio": Sources("radio_3000", emission("radio", "alpha_radio"), poisson),
-        "cirrus": Sources("cirrus_500", emission("dust", 1.5, 19.6), power_law(-0.6, 500)),
+        "radio": SourcePower("radio_3000", emission("radio", "alpha_radio"), poisson),
+        "cirrus": SourcePower("cirrus_500", emission("dust", 1.5, 19.6), power_law(-0.6, 500)),
     }
     priors = {
         name: dist.Uniform(*np.array(own[1:], float), validate_args=False)

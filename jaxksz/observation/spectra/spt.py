@@ -11,7 +11,13 @@ from scipy.interpolate import CubicSpline
 from ..._core.io.files import blaming, bundled_figures, naming
 from ...errors import InputError
 from ...physics.emission import Passbands
-from ...physics.foregrounds import Emission, Foregrounds, GeometricCorrelation, Sources, power_law
+from ...physics.foregrounds import (
+    Emission,
+    Foregrounds,
+    GeometricCorrelation,
+    SourcePower,
+    power_law,
+)
 from ..bandpowers import check_covariance
 from ..measurements import SOUTH_POLE
 from . import release
@@ -104,20 +110,24 @@ def _foregrounds(folder: Path, pivots: np.ndarray, frequencies: np.ndarray) -> F
     clustered = emission(0, "dust", "beta_clustered", 25.0)
     dusty = emission(1, "dust", "beta_poisson", "kelvin_poisson")
     dust = {
-        "Poisson dust": Sources("dust_poisson_3000", dusty, power_law(2), scatter="beta_variance"),
-        "one-halo dust": Sources(
+        "Poisson dust": SourcePower(
+            "dust_poisson_3000", dusty, power_law(2), scatter="beta_variance"
+        ),
+        "one-halo dust": SourcePower(
             "dust_one_halo_3000", clustered, _shape(folder, "cib_1halo_norm1_")
         ),
-        "two-halo dust": Sources(
+        "two-halo dust": SourcePower(
             "dust_two_halo_3000", clustered, _shape(folder, "cib_2halo_norm1_")
         ),
     }
-    tsz = Sources("tsz_3000", emission(4, "tsz"), _shape(folder, "shaw_tsz_s10_153ghz_norm1_fake"))
+    tsz = SourcePower(
+        "tsz_3000", emission(4, "tsz"), _shape(folder, "shaw_tsz_s10_153ghz_norm1_fake")
+    )
     parts = dust | {
         "tSZ": tsz,
         "tSZ x dust": GeometricCorrelation("xi", tsz, tuple(dust.values()), _correlation_shape),
-        "radio": Sources("radio_3000", emission(2, "radio", "alpha_radio"), power_law(2)),
-        "cirrus": Sources(
+        "radio": SourcePower("radio_3000", emission(2, "radio", "alpha_radio"), power_law(2)),
+        "cirrus": SourcePower(
             "cirrus_3000", emission(0, "dust", 1.5, 25.0, pivot=220.0), _cirrus_shape
         ),
     }

@@ -13,9 +13,9 @@ from ...physics.emission import Passbands
 from ...physics.foregrounds import (
     Emission,
     Foregrounds,
-    FreeSources,
+    FreePower,
     GeometricCorrelation,
-    Sources,
+    SourcePower,
     power_law,
 )
 from ..measurements import SOUTH_POLE
@@ -122,19 +122,19 @@ def _foregrounds(folder: Path, frequencies: Path, given: dict[str, Any]) -> Fore
     shaw = release.template(
         folder, "foreground_templates/dl_shaw_tsz_s10_153ghz_norm1_fake25000.txt"
     )
-    tsz = Sources("tsz_3000", Emission(thermal, "tsz", 143.0), shaw)
-    dust = Sources(
+    tsz = SourcePower("tsz_3000", Emission(thermal, "tsz", 143.0), shaw)
+    dust = SourcePower(
         "dust_clustered_3000",
         Emission(dusty, "dust", 150.0, ("beta_clustered", 25.0)),
         power_law(0.8),
     )
     galactic = Emission(cirrus, "dust", 150.0, ("beta_cirrus", 19.6))
     parts = {
-        "Poisson sources": FreeSources(_POISSON, power_law(2)),
+        "Poisson sources": FreePower(_POISSON, power_law(2)),
         "clustered dust": dust,
         "tSZ": tsz,
         "tSZ x dust": GeometricCorrelation("xi", tsz, (dust,), np.ones_like),
-        "cirrus": Sources("cirrus_80", galactic, power_law(2, 80), ("alpha_cirrus",), pivot=80),
+        "cirrus": SourcePower("cirrus_80", galactic, power_law(2, 80), ("alpha_cirrus",), pivot=80),
     }
     typical, priors = {}, {}
     for name, theirs in NAMES.items():
