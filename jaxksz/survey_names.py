@@ -1,8 +1,8 @@
 """The surveys that have names. Nothing here imports JAX, so that --help can list them."""
 
 # The sky fraction, one beam and one depth, and then each channel's frequency in GHz, beam in
-# arcminutes, white noise in µK arcminutes and atmospheric knee in ell. The first two surveys' single
-# beam and depth are the paper's. Channels below 90 GHz and above 280 GHz are left out.
+# arcminutes, white noise in µK arcminutes and atmospheric knee in ell. The first two surveys'
+# single beam and depth are the paper's. Channels below 90 GHz and above 280 GHz are left out.
 _CMB_HD = (
     0.6,
     0.42,

@@ -41,7 +41,7 @@ def check_together(
     for constraint in constraints:
         if constraint.observed and constraint.observed == data.observed:
             raise InputError(
-                f"these data and {constraint.name} share {data.observed}, so they cannot be combined"
+                f"these data and {constraint.name} cannot be combined: they share {data.observed}"
             )
     if not isinstance(data, Spectra):
         if model.name == OWN_TEMPLATE:

@@ -21,7 +21,7 @@ _MOST_KEPT = 0.95  # of the prior's variance in any shape; past this, sampling n
 def ksz_bandpowers(
     spectra: Spectra, *, key: jax.Array, ess: int = 4000, **options: Any
 ) -> Bandpowers:
-    """The kSZ D_ell in µK² at a few multipoles, with a full covariance, for any model to be fitted to.
+    """The kSZ D_ell in µK² at a few multipoles, with a full covariance, to fit any model to.
 
     The foregrounds are sampled under a loose Gaussian prior on the kSZ spectrum, which is then
     divided out. The bands are strongly correlated: never use their `sigma` alone.

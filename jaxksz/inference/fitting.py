@@ -58,8 +58,8 @@ def fit(
         key: a JAX random key.
         model: a `Model`, an `Emulator` or its file, a `StandIn`, or a name. By default it is a
             mock's own, and for all other data "wide". That, "parametric", "joint", "sources" and
-            "joint-sources" run the integral. "stand-in" and "21cmfast" are emulators. For `Spectra`,
-            "template" is their own kSZ shape with a free amplitude.
+            "joint-sources" run the integral. "stand-in" and "21cmfast" are emulators. For
+            `Spectra`, "template" is their own kSZ shape with a free amplitude.
         emulator: an `Emulator`, its file or "21cmfast", in place of `model`.
         measurements: published ones by name, such as "spt3g", or each a `Constraint`.
             Held parameters that they bear on are freed.

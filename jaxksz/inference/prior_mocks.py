@@ -152,7 +152,7 @@ class MockMaker:
 
     def packed(self, d_ell: Any, errors: Any, truth: dict[str, Any], measured: Any) -> Any:
         problem = self.problem
-        rest = measured.pop() if problem.split else None
+        rest: Any = measured.pop() if problem.split else None
         for likelihood, drawn in zip(problem.published, measured, strict=False):
             truth |= {name: drawn[..., i] for i, name in enumerate(drawn_names(likelihood))}
         # As they were given, so that a fit can still compile them in.

@@ -60,7 +60,7 @@ class ForegroundLikelihood(AbstractLikelihood):
 
 
 class Split(NamedTuple):
-    """`to_ksz` gives the kSZ D_ell at `ell`, with this `covariance` if the foregrounds are known."""
+    """`to_ksz` gives the kSZ D_ell at `ell`, with this `covariance` for known foregrounds."""
 
     ell: np.ndarray
     covariance: np.ndarray
@@ -151,17 +151,12 @@ class RoughPrior(NamedTuple):
 
 
 def rough_priors(spectra: Spectra) -> dict[str, RoughPrior]:
-    def ends(prior: Any) -> list[float]:
-        return [
-            getattr(prior.support, *end)
-            for end in (("lower_bound", -np.inf), ("upper_bound", np.inf))
-        ]
-
-    model = spectra.foregrounds
-    return {
-        name: RoughPrior.of(*ends(own), own, model.typical[name])
-        for name, own in model.priors.items()
-    }  # type: ignore[call-arg]
+    model, found = spectra.foregrounds, {}
+    for name, own in model.priors.items():
+        lower = getattr(own.support, "lower_bound", -np.inf)
+        upper = getattr(own.support, "upper_bound", np.inf)
+        found[name] = RoughPrior.of(lower, upper, own, model.typical[name])
+    return found
 
 
 def best_fit(

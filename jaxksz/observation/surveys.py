@@ -75,8 +75,8 @@ class Survey(Module):
         """A survey with its frequency channels, or one with a published noise curve.
 
         Args:
-            survey: "so-lat" or "stage4", which are the paper's; "spt3g", "s4-wide" or "cmb-hd"; or a
-                curve that the manual lists, such as "s4-wide-ilc". A `Survey` passes through.
+            survey: "so-lat" or "stage4", which are the paper's; "spt3g", "s4-wide" or "cmb-hd";
+                or a curve that the manual lists, such as "s4-wide-ilc". A `Survey` passes through.
         """
         if isinstance(survey, Survey):
             return survey
@@ -140,7 +140,7 @@ class Survey(Module):
     def marginalised_errors(self, ell: Any, delta_ell: Any = None) -> Any:
         """What bands at `ell` lose to the foregrounds, the calibration and the primary CMB.
 
-        Each row is an independent one-sigma change to them all, in µK². `mock` adds these to `sigma`.
+        Each row is an independent one-sigma change to them all, in µK², which `mock` adds.
         """
         if not self.channels:
             raise InputError("this survey has no frequency channels")

@@ -64,7 +64,7 @@ class Passbands:
         if weights.shape[1] == 1:
             return brightness(nu)[..., 0, :]
         if self.ell is not None:
-            weights = np.apply_along_axis(lambda row: np.interp(ell, self.ell, row), -1, weights)  # type: ignore[arg-type]
+            weights = np.apply_along_axis(lambda row: np.interp(ell, self.ell, row), -1, weights)  # type: ignore[call-overload]
         weights = weights * self.per_kelvin(nu)
         return (weights * brightness(nu)).sum(axis=-2) / weights.sum(axis=-2)
 

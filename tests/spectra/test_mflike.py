@@ -24,6 +24,7 @@ def test_the_likelihood_is_mflikes_own(chromatic, tmp_path, monkeypatch):
     )
     beams = {"beam_profile": {"beam_from_file": None}} if chromatic else {}
     foregrounds = mflike.BandpowerForeground(theirs.get_fg_requirements() | beams)
+    foregrounds.must_provide(fg_totals=theirs.get_fg_requirements())  # as Cobaya would
     given = dict(VALUES.values()) | {"a_kSZ": 2.3, "beta_s": -2.6, "calG_all": 1}
     given |= {
         "T_d": 9.7,

@@ -22,7 +22,7 @@ from .primary import primary_cmb
 from .spectra import Spectra, between_bands
 
 ARCMINUTE = np.pi / 10800
-# Of each channel's map: its gain, the change in that for each 3000 in ell, and its frequency in GHz.
+# Of each channel: its gain, the change in that for each 3000 in ell, and its frequency in GHz.
 CALIBRATION_ERROR, BEAM_ERROR, FREQUENCY_ERROR = 0.003, 0.002, 1.0
 _NODES = tuple(np.geomspace(200, 20_000, 48).tolist())
 _ATMOSPHERE_SLOPE = -3.5
@@ -64,7 +64,7 @@ class Channel(NamedTuple):
         knee: the multipole below which the atmosphere outweighs the white noise.
 
     Example:
-        Survey(0.4, 1.4, 6, channels=[Channel(90, 1.6, 1), Channel(150, 1, 1), Channel(220, 0.7, 3)])
+        Survey(0.4, 1.4, 6, channels=[Channel(90, 1.6, 1), Channel(150, 1, 1, knee=1600)])
     """
 
     frequency: float
@@ -122,7 +122,7 @@ def _on_nodes(frequencies: tuple[float, ...]) -> np.ndarray:
     widths = {name: own[1] for name, own in _PARAMETERS.items()} | dict(model.slight)
     steps = step * np.eye(len(widths), len(widths) + 1, 1)
     values = {n: model.typical[n] + widths[n] * row for n, row in zip(widths, steps, strict=True)}
-    power = np.moveaxis(sum(model(values, _NODES).values()), -1, 0)
+    power = np.moveaxis(np.sum(np.broadcast_arrays(*model(values, _NODES).values()), axis=0), -1, 0)
     return np.concatenate([power[:, :1], (power[:, 1:] - power[:, :1]) / step], axis=1)
 
 

@@ -116,7 +116,7 @@ def _passbands(tracers: list[Any]) -> Passbands:
         return Passbands.through(curves)
     ell = np.geomspace(100, min(np.max(own.ell) for own in tracers), 64)
     beams = [
-        np.array([np.interp(ell, own.ell, row) for row in np.transpose(own.beam)])
+        np.array([np.interp(ell, own.ell, row / row[0]) for row in np.transpose(own.beam)])
         for own in tracers
     ]
     return Passbands.through(

@@ -37,7 +37,9 @@ def read_spectra(
         fit(read_spectra("likelihood/"), measurements="planck-tau", key=key)
     """
     found = _main_file(Path(path))
-    ends = mflike_sacc.ELL_RANGE if found.suffix.lower() in _SACC else (0, np.inf)
+    ends: tuple[float, float] = (
+        mflike_sacc.ELL_RANGE if found.suffix.lower() in _SACC else (0, np.inf)
+    )
     ends = ell_min or ends[0], ell_max or ends[1]
     if found.suffix.lower() in _SACC:
         spectra = mflike_sacc.read(found, None if covariance is None else Path(covariance), ends)

@@ -24,7 +24,7 @@ def content(path: Path) -> bytes:
 def numbers(path: Path, shape: tuple[int | None, ...]) -> np.ndarray:
     """From text. None in `shape` allows any length."""
     with blaming(path), warnings.catch_warnings(action="ignore"):  # of an empty file
-        found = np.loadtxt(content(path).decode("utf-8-sig").splitlines(), ndmin=len(shape))
+        found = np.loadtxt(content(path).decode("utf-8-sig").splitlines(), ndmin=len(shape))  # type: ignore[call-overload]
     return shaped(found, shape, path)
 
 

@@ -44,7 +44,7 @@ class BinnedForegrounds(Module):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Spectra(Printed):
-    """A telescope's temperature spectra, for `fit`. Get them from `read_spectra` or `Survey.spectra`.
+    """A telescope's temperature spectra, from `read_spectra` or `Survey.spectra`, for `fit`.
 
     Attributes:
         d_ell: the band powers of every pair of channels, in µK². A stack has a first axis of fits.
@@ -77,7 +77,7 @@ class Spectra(Printed):
     observed: str = ""
     survey: str | None = None
     best_fit: Mapping[str, float] | None = None
-    """The foregrounds and ksz_3000 at which fractional errors are taken. By default fits find it."""
+    """The foregrounds and ksz_3000 at which fractional errors are taken. Fits find it if None."""
     truth: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     made_by: MadeBy | None = None
     setup: Setup | None = None

@@ -3,6 +3,7 @@
 import dataclasses
 from itertools import combinations_with_replacement
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
@@ -123,7 +124,7 @@ def _foregrounds(folder: Path, pivots: np.ndarray, frequencies: np.ndarray) -> F
     tsz = SourcePower(
         "tsz_3000", emission(4, "tsz"), _shape(folder, "shaw_tsz_s10_153ghz_norm1_fake")
     )
-    parts = dust | {
+    parts: Any = dust | {
         "tSZ": tsz,
         "tSZ x dust": GeometricCorrelation("xi", tsz, tuple(dust.values()), _correlation_shape),
         "radio": SourcePower("radio_3000", emission(2, "radio", "alpha_radio"), power_law(2)),

@@ -47,7 +47,7 @@ def read(path: Path, cmb: Any = None) -> Spectra:
     """`cmb` gives D_ell and its errors at some multipoles, in place of `primary_cmb`."""
     folder, about = path.parent, _yaml(path)
     with blaming(path):
-        listed = [
+        listed: list[Any] = [
             (*name.split(), int(n)) for own in about["spectra_info"] for name, n in own.items()
         ]
         rows = np.flatnonzero(
@@ -78,6 +78,8 @@ def read(path: Path, cmb: Any = None) -> Spectra:
             release.numbers(files[key], (total, total))[np.ix_(rows, rows)]
             for key in ("covariance_file", "beam_correlation_file")
         )
+        primary, errors = (cmb or primary_cmb)(ell)
+        seen, unknown = _as_observed(ell, primary, errors, priors["Kappa"]["prior_std"])
         spectra = Spectra(
             release.numbers(files["band_power_file"], (total,))[rows],
             covariance,
@@ -86,7 +88,8 @@ def read(path: Path, cmb: Any = None) -> Spectra:
             ell,
             np.hstack([table[:, 1:] for table in tables]).T,
             _foregrounds(folder, folder / about["effective_frequencies"], priors),
-            *_as_observed(ell, *(cmb or primary_cmb)(ell), priors["Kappa"]["prior_std"]),
+            seen,
+            unknown,
             beams,
             between_bands(
                 release.numbers(folder / calibration["prior_covariance"], (6, 6))[:3, :3], pairs
@@ -107,7 +110,7 @@ def _yaml(path: Path) -> Any:
 
 
 def _as_observed(ell: np.ndarray, cmb: np.ndarray, errors: np.ndarray, kappa: float) -> Any:
-    """The CMB with our motion's aberration, and one more error for lensing by the largest scales."""
+    """The CMB with our motion's aberration, and one more error for large-scale lensing."""
     stretch = ell**2 * (ell + 1) * np.gradient(cmb / (ell * (ell + 1)), ell)
     return cmb + _ABERRATION * stretch, np.vstack([errors, -kappa * (stretch + 2 * cmb)])
 
