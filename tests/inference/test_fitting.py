@@ -55,7 +55,7 @@ def test_a_full_covariance_and_a_cut_strip_match_quadrature():
 def test_a_covariance_too_singular_for_float32_matches_quadrature(float32):
     mock = jk.mock(INTERIOR, key=jax.random.key(3))
     data = with_errors(mock, covariance=mock.covariance + 1e3 * np.outer(ELL, ELL) / 3000**2)
-    expected = moments(data, "realistic", a_hksz_grid=AROUND_TRUTH)
+    expected = moments(data, "realistic", a_hksz_grid=np.linspace(0.5, 6, 200))
     assert_moments(jk.fit(data, key=KEY, ess=20_000), expected)
     assert not jax.enable_x64.value
 

@@ -97,8 +97,8 @@ def check_of(mocks, d_ell, sigma):
 def test_halved_error_bars_are_flagged():
     mocks = jk.prior_mocks(300, key=KEY, setup="optimistic")
     report = check_of(mocks, mocks.d_ell, mocks.sigma / 2)
-    assert {"a_hksz", "log_likelihood"} <= set(report.flagged)
-    assert report.coverage_68["a_hksz"] < 0.6 and not report.passed and "FAILED" in repr(report)
+    assert {"tau", "log_likelihood"} <= set(report.flagged)
+    assert report.coverage_68["tau"] < 0.6 and not report.passed and "FAILED" in repr(report)
 
 
 @pytest.mark.slow

@@ -91,7 +91,9 @@ def test_a_left_out_run_shapes_neither_the_model_nor_its_error():
     worst = max(misfits, key=misfits.get)
     blind, (ell, real) = real_runs.emulator_without(worst, KEY), loreli.corrected_spectrum(worst)
     assert np.std(np.log(real / blind(loreli.run_parameters(worst), ell).patchy)) > misfits[worst]
-    assert np.trace(blind.real_run_error.patchy) < np.trace(emulator.real_run_error.patchy)
+    # Its error of shape, that is: the amplitude's makes up the rest of a fixed total.
+    spread = [np.trace(e.patchy) - e.patchy.sum() / 24 for e in (blind.error, emulator.error)]
+    assert spread[0] < spread[1]
 
 
 @pytest.mark.slow

@@ -114,7 +114,7 @@ def _passbands(tracers: list[Any]) -> Passbands:
     ]
     if not all(np.shape(own.beam) == (np.size(own.ell), np.size(own.nu)) for own in tracers):
         return Passbands.through(curves)
-    ell = np.geomspace(100, min(np.max(own.ell) for own in tracers), 64)
+    ell = np.geomspace(100, min(np.max(own.ell) for own in tracers), 1024)
     beams = [
         np.array([np.interp(ell, own.ell, row / row[0]) for row in np.transpose(own.beam)])
         for own in tracers
