@@ -163,7 +163,11 @@ def source_model(*, joint: bool = False, cosmology: TabulatedCosmology | None = 
 
 
 def real_run_error() -> ModelError:
-    return widened(ModelError.from_arrays(files.bundled_table("calibration"), "real_run_error"))
+    return widened(left_out_error())
+
+
+def left_out_error() -> ModelError:
+    return ModelError.from_arrays(files.bundled_table("calibration"), "real_run_error")
 
 
 def widened(left_out: ModelError) -> ModelError:

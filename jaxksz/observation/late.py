@@ -64,10 +64,15 @@ class LateTemplate(Curve, ByContent):
         """From a text table of ell and D_ell, as fgspectra's are. Leading zeros are left out."""
         table = Table(path, max_rows=_MAX_ROWS, max_mib=16)
         with naming(path):
-            if len(table.columns) != 2:
-                raise InputError(f"it has {len(table.columns)} columns; expected ell and D_ell")
-            ell, others = table.against_ell() if table.header else (table.multipoles(0), {1: ""})
-            ((place, name),) = others.items()
+            ell, others = table.against_ell()
+            named = {
+                place: name
+                for place, name in others.items()
+                if letters(name).startswith(("dl", "dell"))
+            }
+            if len(named or others) != 1:
+                raise InputError("it must have a column of ell, and one of D_ell")
+            ((place, name),) = (named or others).items()
             if letters(name).startswith(("cl", "cell")):
                 raise InputError("a template must be D_ell, not C_ell")
             d_ell, rows = table.numbers(place, "D_ell"), np.argsort(ell)[np.sum(ell < 2) :]

@@ -9,7 +9,7 @@ import numpy as np
 from .._core.numerics import covariance_root, host_generator
 from ..models.emulation.emulator import Emulator
 from ..models.emulation.training import Recipe, train
-from ..models.stand_in import StandIn
+from ..models.stand_in import StandIn, left_out_error
 from ..observation.bandpowers import Bandpowers
 from ..observation.mocks import catalogue_mocks
 from ..simulations import loreli
@@ -49,9 +49,8 @@ class GridSuite(NamedTuple):
 
 
 def _scattered(runs: Catalogue, rng: np.random.Generator) -> Catalogue:
-    """Each run departs from the stand-in as the real runs do, by 4% in D_ell and 1.5% in tau."""
-    error = runs.real_run_error
-    assert error is not None
+    """Each run departs from the stand-in as the 21 real runs do, by 4% in D_ell and 1.5% in tau."""
+    error = left_out_error()
     in_spectrum = rng.normal(size=runs.patchy.shape) @ covariance_root(error.patchy)
     in_tau = rng.normal(0, np.asarray(error.derived)[0, 0] ** 0.5, len(runs))
     return dataclasses.replace(

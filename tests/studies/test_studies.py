@@ -8,6 +8,7 @@ from scipy.stats import binom
 
 import jaxksz as jk
 from jaxksz.cli.main import main
+from jaxksz.models.stand_in import left_out_error
 from jaxksz.simulations import loreli
 from jaxksz.studies import grid_suite, misses, real_runs, recovery
 
@@ -36,7 +37,7 @@ def test_the_grid_puts_each_known_run_at_its_number():
 @pytest.mark.slow
 def test_the_suites_emulator_measures_the_scatter_that_was_added(suite):
     """Between the grid's levels the networks miss too, and its error must hold both."""
-    added, runs = jk.Emulator.load().real_run_error.patchy.diagonal(), suite.off_grid
+    added, runs = left_out_error().patchy.diagonal(), suite.off_grid
     smooth = jk.StandIn.load().catalogue_at(runs.parameters).patchy
     missed = np.mean(np.log(suite.emulator(runs.varied, runs.ell).patchy / smooth) ** 2, axis=0)
     np.testing.assert_allclose(suite.emulator.error.patchy.diagonal(), added + missed, rtol=0.2)

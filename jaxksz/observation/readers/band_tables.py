@@ -80,11 +80,8 @@ def read_table(
 
 def _inline(table: Table, bands: Bands) -> np.ndarray | None:
     """From the columns cov_1, cov_2 and so on, if there are any."""
-    places = {
-        name: place
-        for place, name in enumerate(table.header or ())
-        if re.fullmatch(r"cov_\d+", name)
-    }
+    spelt = (re.fullmatch(r"cov(?:ariance)?[\W_]*(\d+)", name) for name in table.header or ())
+    places = {f"cov_{found[1]}": place for place, found in enumerate(spelt) if found}
     if not places:
         return None
     names = [f"cov_{band}" for band in range(1, bands.ell.size + 1)]

@@ -37,11 +37,10 @@ def read_spectra(
         fit(read_spectra("likelihood/"), measurements="planck-tau", key=key)
     """
     found = _main_file(Path(path))
-    ends: tuple[float, float] = (
-        mflike_sacc.ELL_RANGE if found.suffix.lower() in _SACC else (0, np.inf)
-    )
+    is_sacc = found.suffix.lower() in _SACC
+    ends: tuple[float, float] = mflike_sacc.ELL_RANGE if is_sacc else (0, np.inf)
     ends = ell_min or ends[0], ell_max or ends[1]
-    if found.suffix.lower() in _SACC:
+    if is_sacc:
         spectra = mflike_sacc.read(found, None if covariance is None else Path(covariance), ends)
     elif covariance is not None:
         raise InputError("a file of the covariance goes with spectra in a SACC file")
