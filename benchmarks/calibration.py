@@ -14,8 +14,8 @@ ZEUS_FITS, NUTS_FITS, NUTS_BATCH = (8, 128, 32) if ON_CPU else (8, 10_000, 10_00
 
 def commands():
     rows = [["", "s", "GB", "unconverged", "68%", "95%", "passed"]]
-    cases = [(1000, "realistic", "stage4"), (10_000, "realistic", "stage4")]
-    cases += [(1000, "realistic", "so-lat"), (1000, "paper", "stage4"), (1000, "paper", "so-lat")]
+    cases = [(1000, "optimistic", "stage4"), (10_000, "optimistic", "stage4")]
+    cases += [(1000, "optimistic", "so-lat"), (1000, "paper", "stage4"), (1000, "paper", "so-lat")]
     for fits, setup, survey in cases:
         found, seconds, memory = command(
             "sbc", "--fits", fits, "--setup", setup, "--survey", survey, "--quiet"

@@ -33,7 +33,7 @@ def main():
     rows = [
         ["", "zeus ESS/s", "ESS/s", "x warm", "zeus s", "cold s", "x cold", "worst shift/sigma"]
     ]
-    for setup, survey in itertools.product(("paper", "realistic"), ("so-lat", "stage4")):
+    for setup, survey in itertools.product(("paper", "optimistic"), ("so-lat", "stage4")):
         data = jk.loreli_mock(setup=setup, survey=survey)
         burn_in, peer_rate, peer = zeus_fit.run(data)
         runs = [ours(data, seed) for seed in range(6)][1:]

@@ -49,12 +49,11 @@ TABLE_3 = {
 
 def fit(options: Namespace) -> Report:
     data = _data(options)
-    named = options.model or options.emulator
-    model = (
-        chosen_model(options)
-        if named
-        else default_model(data, as_setup(options.setup or "realistic"))
-    )
+    if options.model or options.emulator:
+        model = chosen_model(options)
+    else:
+        named = [n.replace("-", "_") for n in (*dict(options.fix or ()), *(options.free or ()))]
+        model = default_model(data, as_setup(options.setup or "realistic"), named)
     folder = made_folder(options.out, ["posterior.h5", "corner.png"])
     posterior = _fit(data, model, options, sky=options.sky)
     if folder:

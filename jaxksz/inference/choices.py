@@ -12,15 +12,18 @@ from ..observation.bandpowers import Bandpowers
 from ..observation.measurements import Constraint
 from ..observation.setups import Setup
 from ..observation.spectra.spectra import Spectra
+from ..simulations import loreli
 
 Data = Bandpowers | Spectra
 
 
-def default_model(data: Data | None, setup: Setup) -> Model:
+def default_model(data: Data | None, setup: Setup, named: Iterable[str]) -> Model:
+    """`named` is the parameters that the options speak of. Only the stand-in has galaxies."""
     if data is not None and data.made_by:
         return data.made_by.model()
     is_simulated = data is not None and data.truth and _simulates(data, as_model("stand-in"))
-    return as_model("stand-in" if setup.published_error or is_simulated else "wide")
+    has_galaxies = is_simulated or {*named} & {*loreli.DOMAIN.names}
+    return as_model("stand-in" if setup.published_error or has_galaxies else "wide")
 
 
 def _simulates(data: Data, model: Model) -> bool:

@@ -73,15 +73,18 @@ class Problem:
         require_type("data", data, Data | None, "Bandpowers or Spectra")
         given = data or Bandpowers.empty("")
         self.setup = as_setup(setup or given.setup or "realistic")
-        named = model is not None or emulator is not None
-        model = as_model(model, emulator) if named else default_model(given, self.setup)
+        fixed, free = as_dict(fixed), [free] if isinstance(free, str) else list(free)
+        if model is None and emulator is None:
+            figures = [name for constraint in self.constraints for name in constraint.figures]
+            named = [*fixed, *free, *as_dict(bounds), *as_dict(priors), *figures]
+            model = default_model(given, self.setup, named)
+        model = as_model(model, emulator)
         self.sky = is_sky(given, model, self.setup, self.constraints) if sky is None else sky
         if self.sky and self.setup.published_error:
             raise InputError("a fit to the sky needs the realistic set-up's model error")
         check_together(given, model, self.setup, self.constraints)
         self._gather(given, model.name == OWN_TEMPLATE, _mocking)
         data = self.data
-        fixed, free = as_dict(fixed), [free] if isinstance(free, str) else list(free)
         if self.sky:
             model = model.for_sky()
             free += [name for name in model.nuisances if name not in fixed]
@@ -117,9 +120,8 @@ class Problem:
             "bounds": as_dict(bounds),
             "priors": as_dict(priors),
         }
-        truth = dict(data.made_by.held if data.made_by else ()) | data.truth
         self._given_priors = {*choices["priors"]}
-        self.prior = Prior.over(model.domain, nuisances, truth=truth, **choices)
+        self.prior = Prior.over(model.domain, nuisances, truth=data.known_values, **choices)
         self.free = tuple(n for n in (*model.domain.names, *nuisances) if n in self.prior.marginals)
         low, high = model.ell_range
         quoted = {

@@ -191,13 +191,10 @@ class Bandpowers(Printed, Module):
             for name in ("setup", "template", "windows"):
                 if getattr(member, name) != getattr(first, name):
                     raise InputError(f"the members of a stack must have the same {name}")
-            if member.truth.keys() != first.truth.keys():
+            if member.known_values.keys() != first.known_values.keys():
                 raise InputError("the members of a stack must have true values of the same names")
-        made_by, *others = dict.fromkeys(member.made_by for member in members)
-        if others and None in (made_by, *others):
-            raise InputError("a stack cannot mix mocks with real data")
-        if others:
-            made_by = MadeBy("several models", identity="unknown")
+        made_by = MadeBy.shared([member.made_by for member in members])
+        truths = [member.known_values for member in members]
         counts = [member.d_ell.size // ell.size for member in members]
 
         def joined(parts: Iterable[Any], *shape: int) -> np.ndarray:
@@ -213,7 +210,7 @@ class Bandpowers(Printed, Module):
             ell,
             joined((member.d_ell for member in members), ell.size),
             covariance=covariance,
-            truth={name: joined(m.truth[name] for m in members) for name in first.truth},
+            truth={name: joined(own[name] for own in truths) for name in truths[0]},
             origin=origin + f"; and {len(more)} more" * bool(more),
             survey=first.survey if all(m.survey == first.survey for m in members) else None,
             setup=first.setup,
@@ -260,6 +257,11 @@ class Bandpowers(Printed, Module):
             made_by=self.made_by,
             observed=self.observed,
         )
+
+    @property
+    def known_values(self) -> dict[str, Any]:
+        """`truth`, and the held values that a mock's file has kept."""
+        return dict(self.made_by.held if self.made_by else ()) | self.truth
 
     @property
     def tag(self) -> str:

@@ -52,6 +52,24 @@ class MadeBy:
         is_real_run = found[1].startswith("the real spectrum of LoReLi")
         return cls.of(as_model(), None) if is_real_run else cls(found[1])
 
+    @classmethod
+    def shared(cls, records: "list[MadeBy | None]") -> "MadeBy | None":
+        """For a stack of band powers, whose held values join their truths."""
+        known = [dataclasses.replace(own, held=()) for own in records if own is not None]
+        if not known:
+            return None
+        if len(known) < len(records):
+            raise InputError("a stack cannot mix mocks with real data")
+        first, *others = dict.fromkeys(known)
+        if all(first._is_like(other) for other in others):
+            return first
+        return cls("several models", identity="unknown")
+
+    def _is_like(self, other: "MadeBy") -> bool:
+        if self.given is None or other.given is None or self.sky != other.sky:
+            return False
+        return bool(eqx.tree_equal(self.model(), other.model()))
+
     def model(self) -> Model:
         if self.given is not None:
             return as_model(self.given)

@@ -31,9 +31,14 @@ def errors(folder: Path) -> None:
         loreli_skies(held_out=False),
         suite_skies("catalogue")[:20] + suite_skies("fine") * 20,
     ]
-    arrays = {"ell": _NODES}
+    arrays, names = {"ell": _NODES}, ("parametric", "wide")
+    if not (bundled := files.DATA / "parametric_errors.h5").exists():  # the models load it
+        blank = ModelError(np.zeros((_NODES.size,) * 2), np.zeros((3, 3)))
+        files.write(
+            bundled, "table", arrays | blank.to_arrays(names[0]) | blank.to_arrays(names[1]), {}
+        )
     with jax.enable_x64():
-        for name in "parametric", "wide":
+        for name in names:
             arrays |= parametric_error(as_model(name), sources).to_arrays(name)
     files.write(folder / "parametric_errors.h5", "table", arrays, {})
 

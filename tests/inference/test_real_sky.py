@@ -85,14 +85,14 @@ def test_a_chi_squared_of_26_does_not_pass():
     covariance = exact.covariance + late_covariance(ELL)
     patchy, late = exact.d_ell - 2.9 * jk.late_template(ELL), jk.late_template(ELL)
     covariance += np.outer(patchy, patchy) * jk.Emulator.load().fractional_covariance(ELL)
-    ripple = (-1.0) ** np.arange(14) * exact.sigma
+    ripple = (-1.0) ** np.arange(14) * np.diag(np.linalg.inv(covariance)) ** -0.5
     ripple -= (
         late
         * (late @ np.linalg.solve(covariance, ripple))
         / (late @ np.linalg.solve(covariance, late))
     )
     ripple *= np.sqrt(26 / (ripple @ np.linalg.solve(covariance, ripple)))
-    data = jk.Bandpowers(ELL, exact.d_ell + ripple, exact.sigma, truth=exact.truth)
+    data = jk.Bandpowers(ELL, exact.d_ell + ripple, covariance=exact.covariance, truth=exact.truth)
     with pytest.warns(jk.FitWarning, match="POOR FIT"):
         posterior = jk.fit(data, key=KEY, fixed=fixed)
     # Only a_hksz varies, and it adds a chi-squared of one degree of freedom.
@@ -172,7 +172,7 @@ def test_only_where_the_data_came_from_decides_whether_they_are_the_sky(suffix, 
 
 
 def test_numbers_pasted_over_a_mock_are_the_sky_and_a_lost_model_is_asked_for(tmp_path):
-    jk.mock(INTERIOR).write(path := tmp_path / "bands.csv")
+    jk.mock(INTERIOR, setup="optimistic").write(path := tmp_path / "bands.csv")
     header = path.read_text().splitlines()[:3]
     path.write_text("\n".join([*header, "2000,3.1,0.2", "3000,3.3,0.2"]))
     assert Problem(jk.Bandpowers.read(path)).sky
@@ -197,3 +197,17 @@ def test_numbers_pasted_over_a_mock_are_the_sky_and_a_lost_model_is_asked_for(tm
                 data,
             ]
         )
+
+
+def test_a_stack_of_mocks_files_keeps_each_ones_held_values(tmp_path):
+    for f_x in 1, 2:
+        mock = jk.mock(INTERIOR | {"f_x": f_x}, emulator=jk.Emulator.load())
+        mock.write(tmp_path / f"{f_x}.csv")
+    stack = jk.Bandpowers.stack([jk.Bandpowers.read(path) for path in sorted(tmp_path.iterdir())])
+    assert Problem(stack).prior.fixed["f_x"].tolist() == [1, 2]
+    twins = [jk.mock(INTERIOR, emulator=jk.Emulator.load()) for _ in range(2)]
+    assert "stand-in" in Problem(jk.Bandpowers.stack(twins)).model.name
+
+
+def test_naming_a_galaxy_parameter_chooses_the_stand_in_as_corrected_for_the_sky():
+    assert Problem(sky(3, 1), fixed={"f_x": 1}).model.correction
