@@ -50,7 +50,7 @@ def main():
         rows.append([f"{fits:,} fits", f"{seconds:.2f}", f"{ess.mean():.0f}", f"{ess.min():.0f}"])
     show(f"sbc, warm, on {jax.devices()[0].device_kind}", rows)
 
-    mocks = jk.prior_mocks(NUTS_FITS, key=KEY)
+    mocks = jk.prior_mocks(NUTS_FITS, key=KEY, setup="optimistic")
     ours = jk.fit_many(mocks, key=KEY).summary()
     # The peers start at the posterior's mean. From the prior, some NUTS chains never find it.
     centres = {name: estimate.mean for name, estimate in ours.items()}

@@ -23,7 +23,8 @@ def run(mocks, centres, batch):
         start = init_to_value(values=centre)
         kernel = NUTS(jk.numpyro_model, dense_mass=True, max_tree_depth=6, init_strategy=start)
         sampler = MCMC(kernel, num_warmup=WARM_UP, num_samples=count, progress_bar=False)
-        sampler.run(key, jk.Bandpowers(mocks.ell, d_ell, sigma))
+        data = jk.Bandpowers(mocks.ell, d_ell, sigma, setup=mocks.setup, made_by=mocks.made_by)
+        sampler.run(key, data)
         return {name: x for name, x in sampler.get_samples().items() if x.ndim == 1}
 
     fits = len(mocks.d_ell)
