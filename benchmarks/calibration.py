@@ -10,6 +10,7 @@ from benchmarks.timing import command, once, show
 KEY = jax.random.key(0)
 ON_CPU = jax.default_backend() == "cpu"
 ZEUS_FITS, NUTS_FITS, NUTS_BATCH = (8, 128, 32) if ON_CPU else (8, 10_000, 10_000)
+_QUIET = {"setup": "optimistic", "progress": False}  # the set-up that the peers have
 
 
 def commands():
@@ -42,10 +43,10 @@ def zeus_in_a_loop(mocks, centres):
 def main():
     if ON_CPU:  # on a GPU this process would hold the memory that the commands need
         commands()
-    jk.sbc(fits=1000 if ON_CPU else 10_000, key=jax.random.key(1), progress=False)
+    jk.sbc(fits=1000 if ON_CPU else 10_000, key=jax.random.key(1), **_QUIET)
     rows = [["", "s", "mean ESS", "least ESS"]]
     for fits in (10_000, 1000):
-        seconds, report = once(lambda n: jk.sbc(fits=n, key=KEY, progress=False), fits)
+        seconds, report = once(lambda n: jk.sbc(fits=n, key=KEY, **_QUIET), fits)
         ess = report.diagnostics.ess_min
         rows.append([f"{fits:,} fits", f"{seconds:.2f}", f"{ess.mean():.0f}", f"{ess.min():.0f}"])
     show(f"sbc, warm, on {jax.devices()[0].device_kind}", rows)

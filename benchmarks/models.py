@@ -41,7 +41,7 @@ def measurements():
     for model in [], ["--model", "parametric"], ["--model", "joint"]:
         fit, seconds, memory = command("fit", "--measurements", "spt3g,planck-tau", *model)
         figures = f"{seconds:.1f}", f"{memory:.2f}", f"{fit['ess_min']:.0f}", fit["converged"]
-        rows.append([" ".join(model) or "the emulator", *figures])
+        rows.append([" ".join(model) or "the default", *figures])
     show("jaxksz fit --measurements spt3g,planck-tau", rows)
 
 
