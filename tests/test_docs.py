@@ -14,6 +14,7 @@ from jaxksz.cli.main import main
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 LONG = {"calibration.md", "fitting.md", "emulators.md", "recipes.md", "extending.md", "models.md"}
+LONG |= {"physics.md", "21cmfast.md", "spectra.md", "surveys.md", "stand-in.md"}
 
 
 def blocks(page, language):
@@ -62,6 +63,7 @@ def test_the_reference_has_every_public_name():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.long
 def test_a_notebook_draws_its_figures_without_a_warning(path, tmp_path, monkeypatch):
     import nbclient
     import nbformat

@@ -85,6 +85,7 @@ def test_the_emulator_is_drawn_against_the_runs():
         jk.plots.emulator_accuracy(catalogue, jk.Emulator.load())
 
 
+@pytest.mark.slow
 def test_the_cuts_are_those_of_the_model_behind_the_catalogue():
     history, electrons = jk.PowerLawHistory(7.5, 5.8), jk.GorceElectrons(3.4, 0.15)
     z, k, ell = np.linspace(5, 19, 141), np.geomspace(0.03, 2, 10), np.array([1000.0, 3000.0])

@@ -39,6 +39,7 @@ def test_shortest_intervals_cover_draws_of_the_prior():
     assert fits[5].interval()["tau"] == tuple(end[5] for end in fits.interval()["tau"])
 
 
+@pytest.mark.slow
 def test_a_list_arrays_and_a_vmap_give_the_same_fits():
     spellings = [
         [jk.mock(FIDUCIAL), jk.mock(INTERIOR)],
@@ -57,8 +58,10 @@ def test_a_fit_owes_nothing_to_its_neighbours_and_more_compile_nothing(compilati
     stack = jk.prior_mocks(40, key=KEY)
     first = jk.fit_many(stack[:3], key=KEY)
     compilations.clear()
-    sigma = stack.sigma * np.where(np.arange(40) == 2, 1, 3)[:, None]
-    crowd = jk.fit_many(jk.Bandpowers(ELL, stack.d_ell, sigma, truth=stack.truth), key=KEY)
+    covariance = stack.covariance * np.where(np.arange(40) == 2, 1, 9)[:, None, None]
+    crowd = jk.fit_many(
+        jk.Bandpowers(ELL, stack.d_ell, covariance=covariance, truth=stack.truth), key=KEY
+    )
     assert not compilations
     for name, samples in first.samples.items():
         np.testing.assert_array_equal(crowd.samples[name][2], samples[2])
@@ -100,6 +103,7 @@ def test_draws_are_judged_alike_where_an_accelerator_would_judge_them(monkeypatc
         np.testing.assert_allclose(compiled.diagnostics, on_host.diagnostics, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_bad_members_are_marked_and_spoil_no_other(float32):
     good = jk.mock(FIDUCIAL)
     stack = jk.Bandpowers(ELL, [good.d_ell, 1e3 * good.d_ell], good.sigma)
@@ -110,6 +114,7 @@ def test_bad_members_are_marked_and_spoil_no_other(float32):
     assert "NOT CONVERGED" in repr(fits[1])
 
 
+@pytest.mark.slow
 def test_the_papers_statistics_of_a_gaussian_amplitude():
     """With the galaxies fixed, b* is a standard normal and the width is known."""
     width = np.sum(jk.late_template(ELL) ** 2) ** -0.5
@@ -126,6 +131,7 @@ def test_the_papers_statistics_of_a_gaussian_amplitude():
     assert report.prior_dominated == {"a_hksz": 0} and "100 fits" in repr(report)
 
 
+@pytest.mark.slow
 def test_fits_without_information_are_prior_dominated_once_flattened():
     mocks = jk.prior_mocks(32, key=KEY)
     blind = jk.Bandpowers(ELL, mocks.d_ell, np.full(14, 1e4), truth=mocks.truth)

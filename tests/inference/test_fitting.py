@@ -30,13 +30,15 @@ def with_errors(data, **errors):
     return jk.Bandpowers(data.ell, data.d_ell, truth=data.truth, **errors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("survey", ["so-lat", "stage4"])
 @pytest.mark.parametrize("setup", ["paper", "realistic"])
 def test_the_forecast_matches_quadrature(setup, survey, precision):
     data = jk.loreli_mock(survey=survey, setup=setup)
     posterior = jk.fit(data, key=KEY, ess=30_000)
     assert posterior.diagnostics.ess_min >= 30_000
-    assert_moments(posterior, moments(data, setup, a_hksz_grid=AROUND_TRUTH))
+    grid = np.linspace(2.75, 3.1, 120) if setup == "paper" else AROUND_TRUTH
+    assert_moments(posterior, moments(data, setup, a_hksz_grid=grid))
 
 
 @pytest.mark.slow
@@ -120,6 +122,7 @@ def test_the_hand_derived_gradient_matches_differences(a_hksz, options, float64)
     np.testing.assert_allclose(jax.grad(energy)(point), differences, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_data_without_information_return_the_prior():
     data = with_errors(jk.mock(FIDUCIAL), sigma=np.full(14, 1e8))
     samples = {n: x[:, ::5].ravel() for n, x in jk.fit(data, key=KEY, free=["f_x"]).samples.items()}
@@ -204,6 +207,7 @@ def test_chains_frozen_in_a_corner_have_not_converged():
     assert not posterior.converged and "NOT CONVERGED" in repr(posterior)
 
 
+@pytest.mark.slow
 def test_hopeless_data_are_given_up_after_one_attempt(monkeypatch):
     data, attempts = jk.mock(FIDUCIAL), []
     stages = sampling.stages
@@ -213,6 +217,7 @@ def test_hopeless_data_are_given_up_after_one_attempt(monkeypatch):
     assert "POOR FIT" in str(caught[-1].message) and attempts == [0]
 
 
+@pytest.mark.slow
 def test_a_fit_says_when_it_has_not_converged(tmp_path):
     with pytest.warns(jk.FitWarning, match="NOT CONVERGED"):
         posterior = jk.fit(

@@ -35,6 +35,7 @@ def assert_moments(posterior, name, values, weights):
     assert found.sigma == pytest.approx(sigma, rel=0.04)
 
 
+@pytest.mark.slow
 def test_a_thin_curved_posterior_is_that_of_quadrature():
     """Its width is a ten-thousandth of its length."""
     data = jk.Bandpowers(ELL, banana({"a": 2.0, "b": 1.0}, ELL)["total"], np.full(14, 3e-3))
@@ -47,6 +48,7 @@ def test_a_thin_curved_posterior_is_that_of_quadrature():
         assert_moments(posterior, name, values, weights)
 
 
+@pytest.mark.slow
 def test_two_narrow_modes_get_equal_weights_though_one_has_little_prior_around_it():
     model = jk.Model(lambda p, ell: p["a"] ** 2 + 0 * ell, {"a": (-1.1, 30)})
     data = jk.Bandpowers(ELL, np.ones(14), np.full(14, 0.01))
@@ -190,6 +192,7 @@ def test_bad_models_are_refused(call, message):
         call()
 
 
+@pytest.mark.slow
 def test_the_joint_source_model_takes_its_late_signal_from_its_own_history():
     signal = jk.source_model(joint=True)(INTERIOR, ELL)
     z_end = jk.Emulator.load()(INTERIOR, ELL).history.redshift_at(0.97)

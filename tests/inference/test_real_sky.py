@@ -36,6 +36,7 @@ def test_the_default_fit_holds_the_truths_of_skies_that_it_did_not_make(shared):
         assert np.ptp(interval["patchy_3000"]) < 2 or not truth["file"].endswith("_2.csv")
 
 
+@pytest.mark.slow
 def test_a_bright_sky_is_measured_and_no_information_is_marked_as_the_prior(tmp_path):
     patchy = np.asarray(
         as_model("parametric")(PARAMETRIC | {"log10_alpha0": 4.3, "kappa": 0.06}, ELL).patchy
@@ -79,6 +80,7 @@ def test_measurements_limits_and_priors_are_told_apart(draw, expected):
     assert (found and found[1:]) == (expected and pytest.approx(expected, abs=0.01))
 
 
+@pytest.mark.slow
 def test_a_chi_squared_of_26_does_not_pass():
     exact = jk.mock(INTERIOR, survey="so-lat")
     fixed = {name: INTERIOR[name] for name in ("log10_tau_sf", "log10_m_min", "f_esc")}

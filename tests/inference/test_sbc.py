@@ -50,6 +50,7 @@ def test_the_default_is_calibrated(thousand):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_so_is_another_set_up_survey_and_prior(float64):
     report = run(
         160,

@@ -41,7 +41,9 @@ def test_shortest_intervals_of_closed_forms(level):
 
 
 def test_an_interval_reaches_a_truth_on_the_priors_edge():
-    posterior = jk.fit(jk.mock(INTERIOR | {"f_esc": 0.05}), key=jax.random.key(0))
+    posterior = jk.fit(
+        jk.mock(INTERIOR | {"f_esc": 0.05}, setup="optimistic"), key=jax.random.key(0)
+    )
     assert posterior.interval()["f_esc"][0] == 0.05 and "0.05 to" in repr(posterior)
     assert posterior.summary()["f_esc"].bias > 1
 

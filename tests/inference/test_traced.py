@@ -12,6 +12,7 @@ from tests.support import INTERIOR, PARAMETRIC
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 def test_calibration_is_a_vmap_and_its_result_a_stack_of_whole_posteriors(tmp_path):
     def one(key):
         mock_key, fit_key = jax.random.split(key)

@@ -30,6 +30,7 @@ sampler:
 """
 
 
+@pytest.mark.slow
 def test_a_yaml_file_runs_and_compiles_once(tmp_path, compilations, caplog, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = jk.Bandpowers([2000, 3000, 5000], [3.9, 4.1, 4.4], [0.5, 0.3, 0.4])
@@ -84,6 +85,7 @@ def test_an_emulators_error_is_in_the_likelihood(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_users_likelihood_and_term_are_those_of_fit(tmp_path):
     class Midpoint(jk.AbstractLikelihood):
         nuisances: ClassVar = {"offset": dist.Normal(0, 0.1)}
@@ -103,6 +105,7 @@ def test_a_users_likelihood_and_term_are_those_of_fit(tmp_path):
     assert found == pytest.approx(bands.logpdf(0 * ELL) + norm(7.2, 0.3).logpdf(7.5), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_parameter_that_another_theory_computes_is_never_silently_held():
     class Boltzmann(cobaya.Theory):
         def get_requirements(self):
@@ -196,6 +199,7 @@ def test_an_emulator_refuses_a_cosmology_that_moves():
         with_camb(linked, theory, **point, H0={"prior": {"min": 60, "max": 75}})
 
 
+@pytest.mark.slow
 def test_classs_names_are_followed_and_reach_class_too():
     class Classy(cobaya.Theory):
         """Like Cobaya's own, it takes whichever parameters no other theory has claimed."""

@@ -109,6 +109,7 @@ def test_plain_fits_under_another_suffix_still_opens(tmp_path):
         np.testing.assert_allclose(jk.read_sacc(path).d_ell, jk.mock(INTERIOR).d_ell, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_someone_elses_sacc_file_must_say_what_it_holds(tmp_path):
     sacc = pytest.importorskip("sacc")
     file, path, ell = sacc.Sacc(), tmp_path / "theirs.fits", np.array([2249.5, 2749.5])

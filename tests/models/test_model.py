@@ -108,6 +108,7 @@ def test_every_model_goes_in_by_object_by_name_or_by_file(tmp_path):
     assert as_model(jk.StandIn.load()).name == as_model("sources").name
 
 
+@pytest.mark.slow
 def test_the_samplers_polynomials_follow_the_integral_or_are_not_used():
     model = jk.parametric_model(joint=True)
     points = model.domain.from_cube(np.random.default_rng(0).random((300, 12))) | model.domain.held

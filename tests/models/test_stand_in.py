@@ -77,6 +77,7 @@ def test_more_photons_reionise_earlier(name, step):
     assert model(INTERIOR | {name: INTERIOR[name] + step}, ELL).tau > model(INTERIOR, ELL).tau
 
 
+@pytest.mark.slow
 def test_the_bundled_emulator_matches_runs_that_it_never_saw():
     catalogue = jk.StandIn.load().catalogue(128, key=jax.random.key(99))
     assert "not LoReLi II" in catalogue.name

@@ -33,6 +33,7 @@ def test_a_mock_is_the_mean_over_each_band_with_each_modes_variance():
 
 
 @pytest.mark.parametrize("bands", [8, 60])
+@pytest.mark.slow
 def test_a_fit_averages_its_model_over_the_windows(bands, tmp_path, float32):
     windows = gaussians(np.linspace(2500, 9000, bands), 2400 / bands)
     inside = (windows.ell > 500) & (windows.ell < 14_500)

@@ -106,6 +106,7 @@ def test_float32_gradients_are_finite_and_right_across_the_domain():
         np.testing.assert_allclose(single, gradient(points.copy()), rtol=5e-3, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_every_way_of_calling_gives_one_answer():
     p = [7, 5.5, 3.7, 0.1]
     expected = model(p, ELL).total

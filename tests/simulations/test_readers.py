@@ -234,6 +234,7 @@ def test_the_authors_p_ee_gives_what_volume_weighted_cubes_do(tmp_path, folder):
 
 
 @pytest.mark.parametrize("key, cut", [("Dell", 0.97), ("kSZ", 0.98)])
+@pytest.mark.slow
 def test_the_authors_d_ell_is_put_right_and_needs_the_pickle_by_name(tmp_path, key, cut):
     z, ell = np.linspace(20, 5, 60), np.geomspace(500, 14000, 30)
     history, electrons = jk.PowerLawHistory(7.5, 5.5), jk.GorceElectrons(3.2, 0.2)

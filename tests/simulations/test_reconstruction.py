@@ -347,6 +347,7 @@ def test_a_damaged_run_is_skipped_and_costs_no_catalogue_or_input(folder, tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_from_cubes_to_constraints_with_no_code(tmp_path, monkeypatch, capsys):
     """Two parameters with awkward names set the midpoint, and the latest runs never finish."""
     monkeypatch.chdir(tmp_path)

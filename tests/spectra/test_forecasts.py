@@ -52,6 +52,7 @@ def test_a_survey_of_one_depth_says_what_it_assumes_and_a_mocks_file_keeps_its_c
     )
 
 
+@pytest.mark.slow
 def test_a_depth_scales_every_channel_and_can_be_differentiated(precision):
     def error(noise):
         return jk.mock(INTERIOR, survey=dataclasses.replace(SIMONS, noise=noise)).sigma[8]
@@ -81,6 +82,7 @@ def test_the_ksz_part_of_a_mock_is_its_models_spectrum():
     assert rest @ rest < 0.01
 
 
+@pytest.mark.slow
 def test_fisher_on_the_spectra_agrees_with_the_band_powers():
     full, quick = (jk.fisher(INTERIOR, survey=own) for own in (SIMONS.spectra(), SIMONS))
     assert full.sigma["a_hksz"] == pytest.approx(quick.sigma["a_hksz"], rel=0.1)

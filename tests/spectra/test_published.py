@@ -111,6 +111,7 @@ def test_a_number_from_the_same_sky_is_refused(measurement, spectra, tmp_path):
     assert "NOT SPT'S" in bands.origin
 
 
+@pytest.mark.slow
 def test_the_template_fit_is_that_of_nuts_on_the_public_likelihood(release, shared, capsys):
     cmb = shared / "spt_high_ell/cmb_r21_fixed_lcdm.txt"
     assert (

@@ -53,6 +53,7 @@ def test_the_papers_analysis_misses_f_esc_though_the_data_measure_it(small_suite
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_edge_is_why_and_the_shares_add_up(small_suite):
     rates, shares, others = misses.run(KEY).tables.values()
     for name in grid_suite.PARAMETERS:
@@ -83,6 +84,7 @@ def test_the_side_studies_from_the_command_line(tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_left_out_run_shapes_neither_the_model_nor_its_error():
     emulator = jk.Emulator.load()
     misfits = {}
@@ -98,6 +100,7 @@ def test_a_left_out_run_shapes_neither_the_model_nor_its_error():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_measured_error_covers_the_real_runs():
     study = real_runs.run(KEY, surveys=["stage4"], setups=["optimistic"], draws=8)
     found = study.tables["optimistic, stage4"]
