@@ -33,7 +33,7 @@ class WideModel(ParametricModel):
     def __init__(self) -> None:
         name = "a wide parametric model, after Gorce et al. 2020"
         super().__init__(Parametric(None, False), _DOMAIN, name, "wide")
-        self.least_late = 1.0  # published models give 1.5 to 3.4 µK²
+        self.least_late = 1.25  # published models give 1.5 to 3.4 µK²
 
     __hash__ = Model.__hash__
 

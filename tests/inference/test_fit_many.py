@@ -22,7 +22,8 @@ def test_the_fits_of_a_stack_match_quadrature(setup):
     assert fits.samples["tau"].shape == (160, 4, 300) and fits.diagnostics.ess_min.min() >= 400
     for member in range(2):
         error = float(fits.diagnostics.ess_min[member::2].sum()) ** -0.5
-        expected = moments(stack[member], setup, a_hksz_grid=np.linspace(2.75, 3.1, 120))
+        ends = (2.75, 3.1) if setup == "paper" else (2, 3.8)
+        expected = moments(stack[member], setup, a_hksz_grid=np.linspace(*ends, 120))
         assert set(expected) == set(fits.samples)
         for name, (mean, sigma) in expected.items():
             draws = fits.samples[name][member::2].astype(float)

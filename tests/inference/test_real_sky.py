@@ -50,7 +50,7 @@ def test_a_bright_sky_is_measured_and_no_information_is_marked_as_the_prior(tmp_
     blind = jk.fit(sky(3, 1000), key=KEY)
     assert blind.prior_dominated == list(blind.samples) and blind.summary()["tau"].sigma > 0.015
     assert repr(blind).count("PRIOR-DOMINATED") == len(blind.samples)
-    assert "Gorce template, its shape marginalised, a_hksz flat from 1 to 10" in repr(blind)
+    assert "Gorce template, its shape marginalised, a_hksz flat from 1.25 to 10" in repr(blind)
     blind.save(tmp_path / "blind.h5")
     assert repr(jk.Posterior.load(tmp_path / "blind.h5")) == repr(blind)
     titles = [axis.get_title() for axis in jk.plots.corner(blind, parameters=["tau"]).axes]

@@ -73,6 +73,8 @@ def _held(path: PathLike, ell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _main_file(path: Path) -> Path:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
+    if path.name.endswith("_index.yaml"):  # candl's list of the data set's variants
+        return path.with_name(spt3g.FILE)
     if path.is_file():
         if path.suffix.lower() in _SACC or path.suffix in (".info", ".yaml"):
             return path

@@ -52,6 +52,8 @@ def read(info: Path) -> Spectra:
     count, counts, (first, last) = int(given[0]), given[2:8].astype(int), given[13:15].astype(int)
     if given[1] != 3 or counts.min() < 0 or counts.sum() != count or not 2 <= first < last:
         raise InputError(f"{info} is damaged: its counts of channels and bands do not agree")
+    if (given[30:] != 1).any():
+        raise InputError(f"{info} scales its spectra by prefactors, which jaxksz does not follow")
 
     def binary(suffix: str, rows: int, columns: int, skipped: int = 0) -> np.ndarray:
         path = info.with_name(info.stem + suffix)
