@@ -36,7 +36,7 @@ def ksz_bandpowers(
     parts = split(spectra, own_template=False)
     mean, spread = loose_ksz_prior(parts.ell)
     error = ModelError(spread / A_HKSZ**2, np.zeros((0, 0)), tuple(parts.ell.tolist()), ())
-    model = Model(_flat, {"level": (0, 10)}, error=error, smooth=True, ell_range=(2, np.inf))
+    model = Model(_flat, {"level": (0, 10)}, error=error, smooth=True)
     options["fixed"] = {**(options.get("fixed") or {}), "level": A_HKSZ}
     posterior = fit(spectra, key=key, model=model, ess=ess, **options)
     if not posterior.converged:

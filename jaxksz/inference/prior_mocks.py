@@ -152,8 +152,9 @@ class MockMaker:
 
     def packed(self, d_ell: Any, errors: Any, truth: dict[str, Any], measured: Any) -> Any:
         problem = self.problem
-        rest: Any = measured.pop() if problem.split else None
-        for likelihood, drawn in zip(problem.published, measured, strict=False):
+        pairs = list(zip(problem.published, measured, strict=True))
+        rest: Any = pairs.pop()[1] if problem.split else None
+        for likelihood, drawn in pairs:
             truth |= {name: drawn[..., i] for i, name in enumerate(drawn_names(likelihood))}
         # As they were given, so that a fit can still compile them in.
         held = {n: x + np.zeros(d_ell.shape[:-1]) for n, x in problem.prior.fixed.items()}

@@ -156,8 +156,9 @@ class Problem:
         """The data as users know them: for a telescope's spectra, every band of every pair."""
         if self.split:
             spectra = self.split.spectra
-            self.published = [*others, self.split.likelihood(np.atleast_2d(rest)[0])]
-            self.others += (self.split.likelihood(rest),)
+            foregrounds = self.split.likelihood(rest)
+            self.published = [*others, replaced(foregrounds, data=np.atleast_2d(rest)[0])]
+            self.others += (foregrounds,)
             self.given = replaced(spectra.all_bands(), origin=origin)
         self.count = data.ell.size + sum(np.size(other.data) for other in self.published)
 

@@ -315,7 +315,7 @@ class Bandpowers(Printed, Module):
         stamp = f"{STAMP} {FORMAT_VERSION if inline else 1}, from {self.origin!a}"
         columns = {"ell": self.ell, "D_ell": self.d_ell, "sigma": self.sigma}
         columns |= {f"cov_{i}": row for i, row in enumerate(self.covariance, 1) if inline}
-        header = [stamp, *([f"{TAG} {self.tag}"] if self.tag else []), ",".join(columns)]
+        header = [stamp, *([f"{TAG} {tag}"] if (tag := self.tag) else []), ",".join(columns)]
         parts: list[Any] = [(path, list(columns.values()), "\n".join(header))]
         if covariance is not None:
             parts.append((covariance, self.covariance, stamp))

@@ -20,9 +20,9 @@ from ..bandpowers import Bandpowers, check_covariance
 from ..late import A_HKSZ, Template
 from ..measurements import KSZ
 from ..provenance import MadeBy
+from ..readers.band_tables import MAX_BANDS
 from ..setups import Setup
 
-MAX_BANDS = 2000
 _NODES = 14  # for factors that change with ell; chi-squared is then good to about 0.1
 _TAIL = 1e-4  # of a window, beyond which a factor is taken as constant
 
